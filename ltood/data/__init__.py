@@ -1,0 +1,1 @@
+"""Finding, decoding, splitting, caching and augmenting images."""

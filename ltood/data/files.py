@@ -1,0 +1,74 @@
+"""Finding image files."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ltood import events
+from ltood.errors import LtoodError, some
+
+StrPath = str | os.PathLike[str]
+
+EXTENSIONS = frozenset({
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".avif",
+    ".heic", ".heif", ".hif", ".jp2", ".j2k", ".jpf", ".jpx", ".pnm", ".pbm", ".pgm", ".ppm", ".pfm",
+})  # fmt: skip
+SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
+
+
+def visible_names(folder: StrPath) -> list[str]:
+    """A folder's entries in order, without hidden files and the litter of operating systems."""
+    try:
+        names = os.listdir(folder)
+    except OSError as error:
+        raise LtoodError(f"cannot read the folder {folder}: {error.strerror}; check the path") from error
+    return sorted(name for name in names if not name.startswith(".") and name.lower() not in SYSTEM_NAMES)
+
+
+def walk(folder: StrPath, skipped: Counter[str], seen: set[str]) -> Iterator[str]:
+    """Image files below `folder`. Links are followed, but no folder is entered twice, or if it is in `seen`."""
+    if (real := os.path.realpath(folder)) in seen:
+        return
+    seen.add(real)
+    for name in visible_names(folder):
+        path = os.path.join(folder, name)
+        extension = os.path.splitext(name)[1].lower()
+        if os.path.isdir(path):
+            if not Path(real).is_relative_to(os.path.realpath(path)):  # a link upwards is a loop
+                yield from walk(path, skipped, seen)
+        elif extension in EXTENSIONS:
+            yield path
+        else:
+            skipped[extension or "no extension"] += 1
+
+
+def report_skipped(skipped: Counter[str]) -> None:
+    if skipped:
+        kinds = some(f"{count} {kind}" for kind, count in skipped.most_common())
+        events.note(f"Skipped {skipped.total()} files that are not class images ({kinds}).")
+
+
+class ImageFiles:
+    """The images in some files and folders. They are counted once and listed lazily, so memory stays flat."""
+
+    def __init__(self, paths: Iterable[StrPath]) -> None:
+        self.paths = [os.fspath(path) for path in paths]
+        if missing := [path for path in self.paths if not os.path.lexists(path)]:
+            raise LtoodError(f"no such file or folder: {some(missing)}; check the path")
+        skipped: Counter[str] = Counter()
+        self.count = sum(1 for _ in self._list(skipped))
+        if not self.count:
+            raise LtoodError(f"no images in {some(self.paths)}; give a folder with JPEG, PNG, TIFF or similar files")
+        report_skipped(skipped)
+
+    def _list(self, skipped: Counter[str]) -> Iterator[str]:
+        seen: set[str] = set()
+        for path in self.paths:
+            yield from walk(path, skipped, seen) if os.path.isdir(path) else [path]
+
+    def __iter__(self) -> Iterator[str]:
+        return self._list(Counter())
+
+    def __len__(self) -> int:
+        return self.count

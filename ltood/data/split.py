@@ -1,0 +1,65 @@
+"""Splitting for calibration. Copies of a picture, and images of one group, always stay on one side."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+ALWAYS_TRAINED = -1
+
+
+def related_units(digests: Sequence[Hashable], groups: Sequence[str]) -> np.ndarray:
+    """A number per image, shared by all that are linked through identical pixels or a common group."""
+    parent = list(range(len(digests)))
+
+    def root(row: int) -> int:
+        while parent[row] != row:
+            parent[row] = parent[parent[row]]
+            row = parent[row]
+        return row
+
+    first_rows: dict[Hashable, int] = {}
+    for row, (digest, group) in enumerate(zip(digests, groups)):
+        for key in [("pixels", digest)] + [("group", group)] * bool(group):
+            parent[root(row)] = root(first_rows.setdefault(key, row))
+    return np.unique([root(row) for row in range(len(parent))], return_inverse=True)[1]
+
+
+def assign_folds(labels: np.ndarray, units: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """A fold per image, each class spread evenly. No fold takes the last images of a class away from training."""
+    counts = np.bincount(labels)
+    filled = np.zeros((len(counts), folds), np.int64)
+    totals = np.zeros(folds, np.int64)
+    assigned = np.full(len(labels), ALWAYS_TRAINED)
+    for rows in sorted(_shuffled_units(units, seed), key=len, reverse=True):
+        classes, added = np.unique(labels[rows], return_counts=True)
+        allowed = np.flatnonzero((filled[classes] + added[:, None] < counts[classes, None]).all(0))
+        if len(allowed):
+            crowding = (filled[classes] / counts[classes, None]).sum(0)
+            fold = allowed[np.lexsort((totals[allowed], crowding[allowed]))[0]]
+            assigned[rows] = fold
+            filled[classes, fold] += added
+            totals[fold] += len(rows)
+    return assigned
+
+
+def hold_out(labels: np.ndarray, units: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """A mask of about `share` of each class. Rare classes take turns to give an image, and keep at least half."""
+    counts = np.bincount(labels)
+    by_size = np.argsort(-counts, kind="stable")
+    wanted = np.zeros_like(counts)
+    wanted[by_size] = np.diff(np.ceil(np.cumsum(counts[by_size]) * share), prepend=0)
+    taken = np.zeros_like(counts)
+    held = np.zeros(len(labels), bool)
+    for rows in _shuffled_units(units, seed):
+        classes, added = np.unique(labels[rows], return_counts=True)
+        needed = 2 * (wanted[classes] - taken[classes]).clip(0).sum() >= len(rows) or not held.any()
+        if needed and (2 * (taken[classes] + added) <= counts[classes]).all():
+            held[rows] = True
+            taken[classes] += added
+    return held
+
+
+def _shuffled_units(units: np.ndarray, seed: int) -> list[np.ndarray]:
+    order = np.argsort(units, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
+    return [members[unit] for unit in np.random.default_rng(seed).permutation(len(members))]

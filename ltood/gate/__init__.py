@@ -1,0 +1,1 @@
+"""The FAISS index, the OOD scores and their calibration."""

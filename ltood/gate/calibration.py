@@ -1,0 +1,92 @@
+"""What held-out known images say: p-values, the threshold and label sets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ltood.errors import LtoodError
+
+IMAGES_PER_POOL = 4
+
+
+def class_balanced_weights(labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Weights for held-out images that sum to 1 and make every class count the same.
+
+    A class with too few of them shares a pool with the classes nearest in size, which also speaks for classes that
+    have none. The rarest pool is thereby the only place where one image can weigh much.
+    """
+    held = np.bincount(labels, minlength=len(counts))
+    pools, pool, filled = np.zeros(len(counts), np.int64), 0, 0
+    for label in np.argsort(counts, kind="stable"):
+        pools[label] = pool
+        filled += held[label]
+        if filled >= IMAGES_PER_POOL:
+            pool, filled = pool + 1, 0
+    pools = pools.clip(max=max(0, pool - 1))  # an unfilled last pool joins the one before
+    return (np.bincount(pools) / np.bincount(pools, held))[pools[labels]] / len(counts)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """One entry per held-out image."""
+
+    scores: np.ndarray
+    weights: np.ndarray
+    labels: np.ndarray
+    predicted: np.ndarray
+    confidences: np.ndarray  # the probability given to the predicted class
+    true_chances: np.ndarray  # and to the true one
+
+    @cached_property
+    def _ranked(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.scores)
+        at_least = np.append(np.cumsum(self.weights[order][::-1])[::-1], 0)
+        return self.scores[order], (at_least + self._new_weight) / (at_least[0] + self._new_weight)
+
+    @cached_property
+    def _new_weight(self) -> float:
+        """The weight of the image being judged: 1/n for the effective number of held-out images."""
+        return float(np.square(self.weights).sum())
+
+    @property
+    def effective_images(self) -> float:
+        return 1 / self._new_weight
+
+    def p_values(self, scores: np.ndarray) -> np.ndarray:
+        """The weighted share of known images that score at least as high, the judged image included: never 0."""
+        ranked, shares = self._ranked
+        return shares[np.searchsorted(ranked, scores)]
+
+    def rejects(self, scores: np.ndarray, keep: float) -> np.ndarray:
+        return self.p_values(scores) <= 1 - check_share("keep", keep)
+
+    def threshold(self, keep: float) -> float:
+        """The highest score that is accepted. Infinite if none is rejected."""
+        ranked, shares = self._ranked
+        accepted = int((shares > 1 - check_share("keep", keep)).sum())
+        return float(ranked[accepted - 1]) if accepted <= len(ranked) else np.inf
+
+    def shortfall(self, keep: float) -> str | None:
+        """Why this calibration cannot give the rate asked for, and what would."""
+        if keep == 1 or (needed := round(2 / (1 - keep))) <= self.effective_images:
+            return None
+        effect = "no image can be rejected" if self.threshold(keep) == np.inf else "the rate rests on one or two images"
+        return (
+            f"With --keep {keep:g}, {effect}: counting classes equally, the held-out images are worth "
+            f"{self.effective_images:.0f} and this rate needs {needed}. Label more images, of the rarest classes "
+            f"first, or use --keep {max(0.5, np.floor(100 - 200 / self.effective_images) / 100):g} or less."
+        )
+
+    def least_chance(self, coverage: float) -> float:
+        """Labels at least this probable hold the true one at the rate `coverage`, averaged over classes."""
+        order = np.argsort(self.true_chances)
+        missed = (np.cumsum(self.weights[order]) + self._new_weight) / (1 + self._new_weight)
+        allowed = int((missed <= 1 - check_share("coverage", coverage)).sum())
+        return float(self.true_chances[order[allowed - 1]]) if allowed else 0.0
+
+
+def check_share(name: str, value: float) -> float:
+    if not 0 < value <= 1:
+        raise LtoodError(f"{name} is {value}; give a share above 0 and at most 1, such as 0.95")
+    return value

@@ -1,0 +1,1 @@
+"""The long-tail toolbox: one registry per config key."""

@@ -1,0 +1,81 @@
+"""Measures of classification and detection. Unknown images are the positive class throughout."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+SIZE_GROUPS = ("many", "medium", "few")
+
+
+def size_groups(counts: np.ndarray) -> dict[str, np.ndarray]:
+    """Masks of the classes with more than 100, 20 to 100, and fewer than 20 training images."""
+    return dict(zip(SIZE_GROUPS, (counts > 100, (counts >= 20) & (counts <= 100), counts < 20)))
+
+
+def rarest_third(counts: np.ndarray) -> np.ndarray:
+    mask = np.zeros(len(counts), bool)
+    mask[np.argsort(counts, kind="stable")[: max(1, len(counts) // 3)]] = True
+    return mask
+
+
+def class_averages(labels: np.ndarray, values: np.ndarray, classes: int) -> np.ndarray:
+    """The mean of `values` in each class; NaN for a class with no images."""
+    images = np.bincount(labels, minlength=classes)
+    return np.bincount(labels, values, classes) / np.where(images, images, np.nan)
+
+
+def class_accuracies(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    return class_averages(labels, labels == predicted, classes)
+
+
+def mean_or_none(values: np.ndarray) -> float | None:
+    present = values[~np.isnan(values)]
+    return float(present.mean()) if len(present) else None
+
+
+class Roc(NamedTuple):
+    """At each threshold, from the highest down, how many images score at least that."""
+
+    thresholds: np.ndarray
+    caught: np.ndarray
+    false_alarms: np.ndarray
+
+    @classmethod
+    def of(cls, known: np.ndarray, unknown: np.ndarray) -> "Roc":
+        thresholds = np.append(np.inf, np.unique(np.concatenate([known, unknown]))[::-1])
+        return cls(thresholds, *(len(side) - np.searchsorted(np.sort(side), thresholds) for side in (unknown, known)))
+
+    @property
+    def tpr(self) -> np.ndarray:
+        return self.caught / self.caught[-1]
+
+    @property
+    def fpr(self) -> np.ndarray:
+        return self.false_alarms / self.false_alarms[-1]
+
+    def auroc(self) -> float:
+        return float(np.trapezoid(self.tpr, self.fpr))
+
+    def aupr(self) -> float:
+        """Average precision: a sum of steps, not a trapezoid."""
+        return float(np.diff(self.tpr) @ (self.caught[1:] / (self.caught + self.false_alarms)[1:]))
+
+    def at_tpr(self, rate: float) -> int:
+        """The point whose TPR is nearest to `rate`, with the fewest false alarms among equals."""
+        return int(np.abs(self.tpr - rate).argmin())
+
+    def at_fpr(self, rate: float) -> int:
+        """The point whose FPR is nearest to `rate`, with the most caught among equals."""
+        return len(self.thresholds) - 1 - int(np.abs(self.fpr - rate)[::-1].argmin())
+
+
+def reliability(confidences: np.ndarray, correct: np.ndarray, bins: int = 10) -> list[tuple[int, float, float]]:
+    """Images, mean confidence and accuracy in each occupied bin of confidence."""
+    numbers = np.minimum((confidences * bins).astype(int), bins - 1)
+    masks = (numbers == number for number in np.unique(numbers))
+    return [(int(mask.sum()), float(confidences[mask].mean()), float(correct[mask].mean())) for mask in masks]
+
+
+def calibration_error(bins: list[tuple[int, float, float]]) -> float:
+    """The expected gap between confidence and accuracy."""
+    return sum(images * abs(confidence - accuracy) for images, confidence, accuracy in bins) / sum(b[0] for b in bins)

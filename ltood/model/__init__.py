@@ -1,0 +1,1 @@
+"""The backbone, the neck and the two branches."""

@@ -1,0 +1,1 @@
+"""Results as documents, for the terminal, Markdown and HTML."""

@@ -1,0 +1,1 @@
+"""Files that are whole or absent: models and score tables."""

@@ -1,0 +1,101 @@
+"""Reading what a training run was given."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from ltood import events
+from ltood.bank import Bank, Unreadable, read_bank, unlabelled
+from ltood.config import Config
+from ltood.data.files import ImageFiles, StrPath
+from ltood.data.images import file_digest
+from ltood.data.labelled import Example, read_labelled
+from ltood.data.store import Inputs
+from ltood.errors import LtoodError, UnreadableImage, some
+from ltood.model.backbone import create_backbone
+from ltood.model.trunk import Trunk
+from ltood.training.stage1 import seeded
+
+MAX_CLASSES = 20_000
+
+
+@dataclass
+class Dataset:
+    """Features if the backbone is frozen, pixels if it trains."""
+
+    trunk: Trunk
+    known: Bank
+    outliers: Inputs | None = None
+    val: Bank | None = None
+    unreadable: Unreadable = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files of a run, before any is decoded."""
+
+    known: list[Example]
+    outliers: list[Example]
+    val: list[Example]
+
+    @classmethod
+    def of(cls, data: StrPath, outliers: StrPath | None = None, val: StrPath | None = None) -> "Listing":
+        known = read_labelled(data)
+        _check_classes(known)
+        return cls(known, unlabelled(ImageFiles([outliers])) if outliers else [], read_labelled(val) if val else [])
+
+    def fingerprint(self) -> str:
+        """Changes with any label, group or file content, and not when the folder moves."""
+        parts = (self.known, self.outliers, self.val)
+        digest = hashlib.sha256(repr([len(part) for part in parts]).encode())
+        for example in (example for part in parts for example in part):
+            digest.update(ascii((example.label, example.group, content_of(example.path))).encode())
+        return digest.hexdigest()
+
+    def read(self, config: Config, device: torch.device, scratch: Path | None = None) -> Dataset:
+        with seeded(0):  # a frozen random backbone is the same for every seed, and so are its cached features
+            backbone = create_backbone(config)  # also when only pixels are wanted: a bad name must fail at once
+        trunk = Trunk.of(backbone if config.frozen else None, config, device)
+        unreadable: Unreadable = {}
+        known = read_bank(trunk, self.known, unreadable, "Reading images", scratch)
+        _check_classes(known.examples)
+        if lost := {example.label for example in self.known} - set(known.classes()):
+            events.warn(f"Left out classes with no readable image: {some(sorted(lost))}.")
+        _report_conflicts(known)
+        dataset = Dataset(trunk, known, unreadable=unreadable)
+        if self.outliers:
+            outliers, taken = read_bank(trunk, self.outliers, unreadable, "Reading outliers", scratch), set(known.digests)
+            dataset.outliers = outliers.where([digest not in taken for digest in outliers.digests]).inputs
+            if not len(dataset.outliers):
+                raise LtoodError("every outlier is also a training image; give --outliers images of none of the classes")
+            if copies := len(outliers) - len(dataset.outliers):
+                events.warn(f"Left out {copies} outliers that are also training images.")
+        if self.val:
+            val = read_bank(trunk, self.val, unreadable, "Reading validation images", scratch)
+            dataset.val = val.fit_for_calibrating(known.classes(), known)
+        return dataset
+
+
+def content_of(path: str) -> str:
+    try:
+        return file_digest(path).hex()
+    except UnreadableImage:
+        return ""
+
+
+def _check_classes(examples: list[Example]) -> None:
+    classes = Counter(example.label for example in examples)
+    if len(classes) < 2:
+        raise LtoodError(f"only one class has images ({some(classes)}); training needs at least two")
+    if len(classes) > MAX_CLASSES:
+        raise LtoodError(f"{len(classes):,} classes are more than the limit of {MAX_CLASSES:,}; check the labels")
+
+
+def _report_conflicts(bank: Bank) -> None:
+    first: dict[str, Example] = {}
+    pairs = ((first.setdefault(digest, example), example) for digest, example in zip(bank.digests, bank.examples))
+    if conflicts := [f"{one.path} and {other.path}" for one, other in pairs if one.label != other.label]:
+        events.warn(f"Identical images have different labels: {some(conflicts, 3)}.")
