@@ -78,8 +78,7 @@ def default_recipe(device: torch.device) -> str:
 
 def saved(model: Model, folder: Path) -> Model:
     save_model(model, folder)
-    if shortfall := model.calibration.shortfall(0.95):
-        events.warn(shortfall)
+    model.calibration.warn_if_short(0.95)
     return model
 
 

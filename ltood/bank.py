@@ -35,7 +35,9 @@ class Bank:
 
     def where(self, mask: Sequence[bool] | np.ndarray) -> "Bank":
         rows = np.flatnonzero(mask)
-        return Bank(select(self.inputs, rows), [self.examples[row] for row in rows], [self.digests[row] for row in rows])
+        return Bank(
+            select(self.inputs, rows), [self.examples[row] for row in rows], [self.digests[row] for row in rows]
+        )
 
     def classes(self) -> list[str]:
         return sorted({example.label for example in self.examples})
@@ -57,7 +59,9 @@ class Bank:
             events.warn(f"Left out {seen.sum()} validation images that copy a training image or share its group.")
         usable = ~seen & [example.label not in strangers for example in self.examples]
         if usable.sum() < 2:
-            raise LtoodError("too few validation images are left; give images of the model's classes not used in training")
+            raise LtoodError(
+                "too few validation images are left; give images of the model's classes not used in training"
+            )
         return self.where(usable)
 
 

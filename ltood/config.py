@@ -7,7 +7,15 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 Share = Annotated[float, Field(ge=0, le=1)]
 
 # Keys that can change without repeating stage 1.
-STAGE2_KEYS = ("classifier", "aux_epochs", "aux_steps", "aux_lr", "aux_weight_decay", "aux_as_published", "discriminant")
+STAGE2_KEYS = (
+    "classifier",
+    "aux_epochs",
+    "aux_steps",
+    "aux_lr",
+    "aux_weight_decay",
+    "aux_as_published",
+    "discriminant",
+)
 GATE_KEYS = ("score", "neighbours", "size_correction")
 # Keys that decide what the trunk makes of an image before any training.
 TRUNK_KEYS = ("backbone", "weights", "image_size", "resize", "normalize", "small_stem", "tuned_blocks")
@@ -33,7 +41,7 @@ class Config(BaseModel):
 
     # Stage 1: schedule
     epochs: PositiveInt | None = None
-    steps: PositiveInt = 300
+    steps: PositiveInt = 600
     batch_size: Annotated[int, Field(ge=2)] = 128
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
     lr: PositiveFloat = 1e-3

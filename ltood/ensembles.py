@@ -40,8 +40,12 @@ def ensemble(
             if len(model.members) > 1:
                 raise LtoodError(f"{folder} is an ensemble already; give the models that it was made from")
             if different := set(model.classes) ^ set(loaded[0].classes):
-                raise LtoodError(f"{models[0]} and {folder} differ in the classes {some(sorted(different))}; they must match")
-        joined = Model([model.members[0] for model in loaded], loaded[0].calibration, vote=vote, jointly_calibrated=False)
+                raise LtoodError(
+                    f"{models[0]} and {folder} differ in the classes {some(sorted(different))}; they must match"
+                )
+        joined = Model(
+            [model.members[0] for model in loaded], loaded[0].calibration, vote=vote, jointly_calibrated=False
+        )
         if val is None:
             events.warn("Without --val the ensemble keeps the first model's gate, and offers no label sets.")
         return saved(joined if val is None else calibrate_jointly(joined, val), Path(out))

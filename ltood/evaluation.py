@@ -107,17 +107,20 @@ def evaluate(model: "Model", data: StrPath, ood: Sequence[StrPath], options: Opt
     order = np.random.default_rng(0).permutation(len(examples))
     known = [examples[row] for row in order if examples[row].label in numbers]
     if not known:
-        raise LtoodError(f"no class in {data} is one of the model's ({some(model.classes)}); classes are matched by name")
+        raise LtoodError(
+            f"no class in {data} is one of the model's ({some(model.classes)}); classes are matched by name"
+        )
     names = [Path(folder).resolve().name for folder in ood]
     unknown_paths: dict[str, ImageFiles | list[str]] = {
         name if names.count(name) == 1 and name != "known" else f"{folder}/": ImageFiles([folder])
         for name, folder in zip(names, ood)
     }
     if unseen := [example for example in examples if example.label not in numbers]:
-        events.warn(f"Counted as unknown, since the model never saw them: {some(sorted({one.label for one in unseen}))}.")
+        events.warn(
+            f"Counted as unknown, since the model never saw them: {some(sorted({one.label for one in unseen}))}."
+        )
         unknown_paths[UNSEEN] = [example.path for example in unseen]
-    if shortfall := model.calibration.shortfall(options.keep):
-        events.warn(shortfall)
+    model.calibration.warn_if_short(options.keep)
 
     trained = {digest for member in model.members for digest in member.trained.digests}
     results, copies = [], 0
@@ -126,12 +129,20 @@ def evaluate(model: "Model", data: StrPath, ood: Sequence[StrPath], options: Opt
         copies += judged.digest in trained
     if copies:
         events.warn(f"{copies} test images are copies of training images, so these figures flatter the model.")
-    unknown = {name: list(events.track(gate_only.run(paths), name, len(paths))) for name, paths in unknown_paths.items()}
+    unknown = {
+        name: list(events.track(gate_only.run(paths), name, len(paths))) for name, paths in unknown_paths.items()
+    }
 
     everything = (result for part in (results, *unknown.values()) for result in part)
     unreadable = {str(result.path): str(result.error) for result in everything if result.status == "error"}
     labels = np.array([numbers[one.label] for one, result in zip(known, results) if result.status != "error"], int)
-    evaluation = _summarise(model, options, labels, _readable(results, str(data)), {name: _readable(part, name) for name, part in unknown.items()})
+    evaluation = _summarise(
+        model,
+        options,
+        labels,
+        _readable(results, str(data)),
+        {name: _readable(part, name) for name, part in unknown.items()},
+    )
     evaluation.unreadable = unreadable
     if options.prior == "estimate":
         evaluation.estimated_counts = dict(zip(model.classes, scoring.expected_counts.tolist()))
@@ -154,20 +165,29 @@ def _summarise(
     sets = None
     if options.coverage is not None:
         sets = np.array([(truth in one.candidates, len(one.candidates)) for truth, one in zip(truths, results)])
-    evaluation = measure(model, options.keep, labels, predicted, np.array([one.confidence for one in results]), scores, sets)
+    evaluation = measure(
+        model, options.keep, labels, predicted, np.array([one.confidence for one in results]), scores, sets
+    )
     if options.top > 1:
         hits = [truth == one.label or truth in dict(one.alternatives) for truth, one in zip(truths, results)]
         evaluation.top_accuracy = {options.top: float(np.mean(hits))}
     mistakes = sorted(np.flatnonzero(predicted != labels), key=lambda row: -(results[row].confidence or 0))
     borderline = np.argsort([abs((one.p_value or 0) - (1 - options.keep)) for one in results], kind="stable")
-    missed = sorted((one for part in unknown.values() for one in part if one.status == "known"), key=lambda one: one.ood_score or 0)
+    missed = sorted(
+        (one for part in unknown.values() for one in part if one.status == "known"), key=lambda one: one.ood_score or 0
+    )
     galleries = {
-        "Confident mistakes": [(results[row], f"{truths[row]} taken for {results[row].label}") for row in mistakes[:GALLERY_SIZE]],
-        "Borderline known images": [(results[row], f"{truths[row]}, judged {results[row].status}") for row in borderline[:GALLERY_SIZE]],
+        "Confident mistakes": [
+            (results[row], f"{truths[row]} taken for {results[row].label}") for row in mistakes[:GALLERY_SIZE]
+        ],
+        "Borderline known images": [
+            (results[row], f"{truths[row]}, judged {results[row].status}") for row in borderline[:GALLERY_SIZE]
+        ],
         "Unknown images that passed the gate": [(one, f"taken for {one.label}") for one in missed[:GALLERY_SIZE]],
     }
     evaluation.galleries = {
-        title: [(str(Path(str(one.path)).absolute()), caption) for one, caption in items] for title, items in galleries.items()
+        title: [(str(Path(str(one.path)).absolute()), caption) for one, caption in items]
+        for title, items in galleries.items()
     }
     return evaluation
 
@@ -210,7 +230,9 @@ def measure(
         rejected_rarest_third=metrics.mean_or_none(per_class["rejected"][metrics.rarest_third(counts)]),
         coverage=overall.coverage,
         set_size=overall.set_size,
-        groups={name: group(mask) if tested[mask].any() else None for name, mask in metrics.size_groups(counts).items()},
+        groups={
+            name: group(mask) if tested[mask].any() else None for name, mask in metrics.size_groups(counts).items()
+        },
         classes=[
             ClassResult(
                 name=classes[k],

@@ -12,7 +12,7 @@ from ltood.config import Config
 from ltood.data.store import Inputs
 from ltood.gate.index import FeatureIndex
 from ltood.gate.scores import Evidence, Scorer
-from ltood.methods.classifiers import Classifier
+from ltood.methods.classifiers import CLASSIFIERS, Classifier
 from ltood.model.branch import Branch, in_chunks
 from ltood.model.trunk import Trunk
 
@@ -61,6 +61,11 @@ class Member:
 
     def reset_scorer(self) -> None:
         self.scorer = Scorer(self.config, exposed=self.outliers is not None).to(self.trunk.device)
+
+    @property
+    def searches_images(self) -> bool:
+        """Whether a verdict needs the training images' features, and not only the class means."""
+        return self.config.score == "knn" or CLASSIFIERS[self.config.classifier].uses_images
 
     def lessons(self) -> Iterator[tuple[Head, Bank]]:
         """Each head and what it trains on."""

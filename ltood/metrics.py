@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-SIZE_GROUPS = ("many", "medium", "few")
+GROUP_NAMES = {"many": "many (over 100)", "medium": "medium (20 to 100)", "few": "few (under 20)"}
 
 
 def size_groups(counts: np.ndarray) -> dict[str, np.ndarray]:
     """Masks of the classes with more than 100, 20 to 100, and fewer than 20 training images."""
-    return dict(zip(SIZE_GROUPS, (counts > 100, (counts >= 20) & (counts <= 100), counts < 20)))
+    return dict(zip(GROUP_NAMES, (counts > 100, (counts >= 20) & (counts <= 100), counts < 20)))
 
 
 def rarest_third(counts: np.ndarray) -> np.ndarray:

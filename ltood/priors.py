@@ -57,7 +57,9 @@ def given_mix(prior: Prior, classes: Sequence[str]) -> np.ndarray:
     weights = {clean_name(key): value for key, value in prior.items()} if isinstance(prior, Mapping) else _read(prior)
     faults = {
         "labels that the model does not have": sorted(set(weights) - set(classes)),
-        "negative or non-finite weights for": [label for label, weight in weights.items() if not 0 <= weight < math.inf],
+        "negative or non-finite weights for": [
+            label for label, weight in weights.items() if not 0 <= weight < math.inf
+        ],
         "no weight for": [label for label in classes if label not in weights],
     }
     if found := [f"{fault}: {some(labels)}" for fault, labels in faults.items() if labels]:
@@ -70,7 +72,9 @@ def given_mix(prior: Prior, classes: Sequence[str]) -> np.ndarray:
 
 def _read(file: StrPath) -> dict[str, float]:
     if not Path(file).is_file():
-        raise LtoodError(f"the prior '{file}' is not a file or one of {some(NAMED)}; did you mean '{nearest(file, NAMED)}'?")
+        raise LtoodError(
+            f"the prior '{file}' is not a file or one of {some(NAMED)}; did you mean '{nearest(file, NAMED)}'?"
+        )
     weights: dict[str, float] = {}
     for number, cells in read_table(Path(file), ("label", "weight")):
         if (label := clean_name(cells["label"])) in weights:

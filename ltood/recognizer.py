@@ -1,5 +1,6 @@
 """`Model`: what `ltood.train` and `ltood.load` return."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -55,7 +56,16 @@ class Model:
 
     @property
     def keeps_training_prior(self) -> bool:
-        return any(one.config.classifier == "main" and one.head.main.log_prior.abs().max() > 1e-3 for one in self.members)
+        return any(
+            one.config.classifier == "main" and one.head.main.log_prior.abs().max() > 1e-3 for one in self.members
+        )
+
+    def fingerprint(self) -> str:
+        """Changes whenever the model is trained, refitted or calibrated anew."""
+        held = self.calibration
+        return hashlib.sha256(
+            held.scores.tobytes() + held.confidences.tobytes() + ascii(self.classes).encode()
+        ).hexdigest()
 
     def only_member(self, action: str) -> Member:
         if len(self.members) > 1:
@@ -80,8 +90,7 @@ class Model:
     def stream(self, images: Images, options: Options | None = None) -> Iterator[Result]:
         """As `score`, one result at a time, in flat memory."""
         scoring = Scoring(self, options or Options())
-        if shortfall := self.calibration.shortfall(scoring.options.keep):
-            events.warn(shortfall)
+        self.calibration.warn_if_short(scoring.options.keep)
         return (judged.result for judged in scoring.label(events.track(scoring.judge(each(images)), "Scoring", None)))
 
     def evaluate(
@@ -111,7 +120,9 @@ class Model:
         for chunk in batched(member.trunk.encode(each(images)), 64):
             for item in chunk:
                 if item.output is None:
-                    raise UnreadableImage(f"cannot read {item.source if isinstance(item.source, str) else 'an image'}: {item.error}")
+                    raise UnreadableImage(
+                        f"cannot read {item.source if isinstance(item.source, str) else 'an image'}: {item.error}"
+                    )
             inputs = torch.from_numpy(np.concatenate([item.output for item in chunk]))
             parts.append(member.head.main.features(inputs.to(self.device)).cpu().numpy())
         return np.concatenate(parts)

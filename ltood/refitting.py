@@ -27,7 +27,9 @@ from ltood.training.members import split, train_member
 
 Settings = Mapping[str, Any] | None
 # What `add` takes from the defaults, in place of the schedule that tuned a backbone.
-NECK_KEYS = "tuned_blocks epochs steps batch_size optimizer lr weight_decay schedule warmup average augment rotation_weight"
+NECK_KEYS = (
+    "tuned_blocks epochs steps batch_size optimizer lr weight_decay schedule warmup average augment rotation_weight"
+)
 
 
 def stage2(
@@ -105,17 +107,29 @@ def add(
             events.note("Calibrating by cross-fitting, since the earlier validation images do not cover the new ones.")
         member = train_member(Dataset(old.trunk, known, old.outliers, val), config, old.seed)
         member.config = old.config
-        sizes, added = dict(zip(old.classes, old.class_sizes)), new.labels(member.classes).bincount(minlength=len(member.classes))
+        sizes, added = (
+            dict(zip(old.classes, old.class_sizes)),
+            new.labels(member.classes).bincount(minlength=len(member.classes)),
+        )
         member.class_sizes = [sizes.get(name, 0) + count for name, count in zip(member.classes, added.tolist())]
-        events.note(f"Added {len(new)} images. New classes: {some(sorted(set(member.classes) - set(old.classes))) or 'none'}.")
+        events.note(
+            f"Added {len(new)} images. New classes: {some(sorted(set(member.classes) - set(old.classes))) or 'none'}."
+        )
         return saved(Model([member], fitting.complete(member), unreadable), Path(out))
 
 
 def _not_yet_known(new: Bank, member: Member) -> Bank:
-    present = {digest: one for bank in (member.trained, member.held) if bank for digest, one in zip(bank.digests, bank.examples)}
+    present = {
+        digest: one
+        for bank in (member.trained, member.held)
+        if bank
+        for digest, one in zip(bank.digests, bank.examples)
+    }
     for digest, example in zip(new.digests, new.examples):
         if digest in present and present[digest].label != example.label:
-            raise LtoodError(f"the model knows {example.path} as '{present[digest].label}'; remove it, or retrain to relabel")
+            raise LtoodError(
+                f"the model knows {example.path} as '{present[digest].label}'; remove it, or retrain to relabel"
+            )
     fresh = new.where([digest not in present for digest in new.digests])
     if not fresh:
         raise LtoodError("the model already has every one of these images; give new ones")
@@ -136,7 +150,9 @@ def _reopen(
     if member.config.branch_at == "input":
         _restore_pixels(member, data)
     elif data is not None:
-        raise LtoodError(f"{action} needs no images for this model, which stores their features; to add some, use ltood add")
+        raise LtoodError(
+            f"{action} needs no images for this model, which stores their features; to add some, use ltood add"
+        )
     return member
 
 
@@ -149,7 +165,11 @@ def _restore_pixels(member: Member, data: StrPath | None) -> None:
 
     def restored(bank: Bank) -> Bank:
         if lost := [one.path for digest, one in zip(bank.digests, bank.examples) if digest not in rows]:
-            raise LtoodError(f"this model needs its training images, and lacks {some(lost, 2)}; give their folder as DATA")
-        return replace(bank, inputs=select(found.inputs, torch.tensor([rows[digest] for digest in bank.digests]).numpy()))
+            raise LtoodError(
+                f"this model needs its training images, and lacks {some(lost, 2)}; give their folder as DATA"
+            )
+        return replace(
+            bank, inputs=select(found.inputs, torch.tensor([rows[digest] for digest in bank.digests]).numpy())
+        )
 
     member.trained, member.held = restored(member.trained), restored(member.held)

@@ -63,6 +63,7 @@ class Judged:
     result: Result
     probabilities: np.ndarray | None = None
     digest: str = ""
+    features: np.ndarray | None = None  # of a rejected image: the trunk's, or the main branch's if it has no weights
 
 
 class Scoring:
@@ -82,7 +83,9 @@ class Scoring:
         if options.prior == "online" and distributed.size() > 1:
             raise LtoodError("the online prior needs the images in order; use --prior estimate under torchrun")
         if options.prior != "uniform" and model.keeps_training_prior:
-            raise LtoodError("this model's classifier still holds the training prior; run ltood stage2 with another one")
+            raise LtoodError(
+                "this model's classifier still holds the training prior; run ltood stage2 with another one"
+            )
         self.mix: np.ndarray | None = None
         if options.prior == "train":
             self.mix = model.counts / model.counts.sum()
@@ -115,7 +118,9 @@ class Scoring:
         for row, items in enumerate(chunk):
             path = items[0].source if isinstance(items[0].source, str) else None
             error = next((item.error for item in items if item.output is None), None)
-            verdicts.append(Judged(Result(path, "error", error=error, note=items[0].note or None), None, items[0].digest.hex()))
+            verdicts.append(
+                Judged(Result(path, "error", error=error, note=items[0].note or None), None, items[0].digest.hex())
+            )
             rows += [row] * (error is None)
         if not rows:
             return verdicts
@@ -131,6 +136,9 @@ class Scoring:
         for row, score, p_value, unknown in zip(rows, scores.tolist(), p_values.tolist(), rejected):
             status: Literal["known", "unknown"] = "unknown" if unknown else "known"
             verdicts[row].result = replace(verdicts[row].result, status=status, ood_score=score, p_value=p_value)
+        features = (inputs[0][:, 0] if model.members[0].trunk.state else seen[0].features).cpu().numpy()
+        for number in np.flatnonzero(rejected):
+            verdicts[rows[number]].features = features[number].copy()
         named = np.flatnonzero(~rejected | self.label_all)
         if len(named):
             self._classify([verdicts[rows[number]] for number in named], torch.from_numpy(named), inputs, seen)
@@ -163,7 +171,11 @@ class Scoring:
                 elif self.mix is not None:
                     chances = priors.adjust(chances, self.mix)
                 self.expected_counts += chances * accepted
-                order = np.argsort(-chances, kind="stable")[: self.options.top] if self.options.top > 1 else [chances.argmax()]
+                order = (
+                    np.argsort(-chances, kind="stable")[: self.options.top]
+                    if self.options.top > 1
+                    else [chances.argmax()]
+                )
                 (label, confidence), *others = [(classes[k], float(chances[k])) for k in order]
                 judged.result = replace(judged.result, label=label, confidence=confidence, alternatives=tuple(others))
             yield judged
@@ -171,7 +183,11 @@ class Scoring:
     def _after_estimating(self, stream: Iterable[Judged]) -> Iterator[Judged]:
         """Set the mix from the whole stream, then replay the stream from temporary files."""
         width = len(self.model.classes)
-        with tempfile.TemporaryFile("w+") as verdicts, tempfile.TemporaryFile() as known, tempfile.TemporaryFile() as rest:
+        with (
+            tempfile.TemporaryFile("w+") as verdicts,
+            tempfile.TemporaryFile() as known,
+            tempfile.TemporaryFile() as rest,
+        ):
             files = {"known": known, "unknown": rest}
             for judged in stream:
                 print(json.dumps([vars(judged.result), judged.probabilities is not None, judged.digest]), file=verdicts)

@@ -43,7 +43,9 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 train, test = cut(args.data, split, Path(folder))
                 settings, out = parse_variant(variant), Path(folder, "model")
-                model = ltood.train(train, out, recipe=args.recipe, settings=settings, outliers=args.outliers, seed=split)
+                model = ltood.train(
+                    train, out, recipe=args.recipe, settings=settings, outliers=args.outliers, seed=split
+                )
                 result = model.evaluate(test, args.ood)
             unseen = result.ood.pop(UNSEEN)
             gate = [result.rejected, result.rejected_rarest_third, unseen.caught, unseen.auroc]

@@ -36,7 +36,9 @@ class FeatureCache:
             if self.limit:
                 self.database = _connect(cache_file())
         except (OSError, sqlite3.Error) as error:
-            events.warn(f"Going on without the feature cache {cache_file()}: {error}. Delete it or set LTOOD_CACHE_DIR.")
+            events.warn(
+                f"Going on without the feature cache {cache_file()}: {error}. Delete it or set LTOOD_CACHE_DIR."
+            )
 
     def get(self, key: bytes) -> Entry | None:
         rows = self._run("UPDATE entries SET used = ? WHERE key = ? RETURNING vector, digest, note", time.time(), key)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ltood import events
 from ltood.errors import LtoodError
 
 IMAGES_PER_POOL = 4
@@ -67,12 +68,12 @@ class Calibration:
         accepted = int((shares > 1 - check_share("keep", keep)).sum())
         return float(ranked[accepted - 1]) if accepted <= len(ranked) else np.inf
 
-    def shortfall(self, keep: float) -> str | None:
-        """Why this calibration cannot give the rate asked for, and what would."""
+    def warn_if_short(self, keep: float) -> None:
+        """Say so if the held-out images cannot support the rate asked for, and say what would."""
         if keep == 1 or (needed := round(2 / (1 - keep))) <= self.effective_images:
-            return None
+            return
         effect = "no image can be rejected" if self.threshold(keep) == np.inf else "the rate rests on one or two images"
-        return (
+        events.warn(
             f"With --keep {keep:g}, {effect}: counting classes equally, the held-out images are worth "
             f"{self.effective_images:.0f} and this rate needs {needed}. Label more images, of the rarest classes "
             f"first, or use --keep {max(0.5, np.floor(100 - 200 / self.effective_images) / 100):g} or less."

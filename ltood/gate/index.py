@@ -47,12 +47,14 @@ class FeatureIndex(nn.Module):
     labels: Tensor
     counts: Tensor
     centre: Tensor
+    cohesion: Tensor  # per class, the mean cosine between two of its images; NaN for a single image
 
     def __init__(self, width: int, labels: Tensor) -> None:
         super().__init__()
         self.register_buffer("labels", labels.clone())
         self.register_buffer("counts", torch.bincount(labels))
         self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("cohesion", torch.zeros(len(self.counts)))
         self.whitening = Whitening(width)
         self.searches = nn.ModuleDict()
 
@@ -63,6 +65,8 @@ class FeatureIndex(nn.Module):
         means = class_means(units, labels, classes)
         index.whitening.fit(units, labels, means)
         index.centre.copy_(features.mean(0))
+        cohesion = (index.counts * means.square().sum(1) - 1) / (index.counts - 1)
+        index.cohesion.copy_(cohesion.masked_fill(index.counts == 1, torch.nan))
         vectors = {
             "means": F.normalize(means),
             "centred": class_means(F.normalize(features - index.centre), labels, classes),

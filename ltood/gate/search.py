@@ -87,7 +87,9 @@ def faiss_has_gpu() -> bool:
         "import faiss, numpy; points = numpy.eye(8, dtype='float32');"
         "index = faiss.GpuIndexFlatL2(faiss.StandardGpuResources(), 8); index.add(points); index.search(points, 1)"
     )
-    return faiss.get_num_gpus() > 0 and not subprocess.run([sys.executable, "-c", trial], capture_output=True).returncode
+    return (
+        faiss.get_num_gpus() > 0 and not subprocess.run([sys.executable, "-c", trial], capture_output=True).returncode
+    )
 
 
 @cache

@@ -59,10 +59,18 @@ class Classifier(nn.Module):
     def tune(self, branch: Branch, trained: list[nn.Parameter], inputs: Inputs, lesson: Lesson, **changes: Any) -> None:
         config = self.config
         plain = {name: Config.model_fields[name].default for name in ("augment", "defer", "tau", "second_views")}
-        schedule = {"epochs": config.aux_epochs, "steps": config.aux_steps, "batch_size": 128, "warmup": 0, "average": 0}
+        schedule = {
+            "epochs": config.aux_epochs,
+            "steps": config.aux_steps,
+            "batch_size": 128,
+            "warmup": 0,
+            "average": 0,
+        }
         rates = {"lr": config.aux_lr, "backbone_lr": None, "weight_decay": config.aux_weight_decay}
         other = {"sampler": "instance", "rotation_weight": 0, "schedule": config.schedule.replace("step", "cosine")}
-        batches = Batches(config.changed(**plain | schedule | rates | other | changes), inputs, lesson.labels, lesson.seed)
+        batches = Batches(
+            config.changed(**plain | schedule | rates | other | changes), inputs, lesson.labels, lesson.seed
+        )
         optimise(Objective(batches, branch, branch.body), trained, "Stage 2")
 
 
@@ -124,7 +132,9 @@ class Auxiliary(Classifier):
 
     def describe(self, choice: bool, accuracies: list[float]) -> str:
         kept = "tuned branch" if choice else "untuned copy"
-        return f"Stage 2 took held-out balanced accuracy from {accuracies[1]:.1%} to {accuracies[0]:.1%}; kept the {kept}."
+        return (
+            f"Stage 2 took held-out balanced accuracy from {accuracies[1]:.1%} to {accuracies[0]:.1%}; kept the {kept}."
+        )
 
     def forward(self, inputs: Tensor, seen: Evidence) -> Tensor:
         untuned = seen.logits + self.branch.classifier.get_buffer("offsets")

@@ -42,10 +42,11 @@ class Backbone(nn.Module):
         from timm.models import group_parameters
 
         if isinstance(blocks, int):
-            groups = list(group_parameters(self.network, self.network.group_matcher(), values=True).values())
-            for group in groups[: max(0, len(groups) - blocks - 1)]:  # the last group is the final norm or head
-                for weight in group:
-                    weight.requires_grad_(False)
+            groups = list(group_parameters(self.network, self.network.group_matcher()).values())
+            # The last group may be only a final norm, which is no block.
+            blocks += all(self.network.get_parameter(name).ndim < 2 for name in groups[-1])
+            for name in (name for group in groups[:-blocks] for name in group):
+                self.network.get_parameter(name).requires_grad_(False)
 
 
 def create_backbone(config: Config, load_weights: bool = True) -> Backbone:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -61,7 +62,7 @@ class Branch(nn.Module):
 
     def features(self, inputs: Tensor) -> Tensor:
         if self.body is not None:
-            with hardware.mixed_precision(inputs.device):
+            with nullcontext() if torch.compiler.is_exporting() else hardware.mixed_precision(inputs.device):
                 inputs = self.body(inputs)
         return self.neck(inputs)
 

@@ -96,12 +96,16 @@ class Trunk:
 
         with hardware.worker_count() as workers:
             threads = partial(threaded_map, work, workers=workers if on_cpu else 1, initializer=hardware.use_one_thread)
-            return torch.from_numpy(np.vstack(list(events.track(distributed.spread(threads, starts), task, len(starts)))))
+            return torch.from_numpy(
+                np.vstack(list(events.track(distributed.spread(threads, starts), task, len(starts))))
+            )
 
     def _read(self, source: Source, views: int, cache: FeatureCache | None, fingerprint: bytes) -> Encoded:
         size = self.config.image_size
         try:
-            key = hashlib.sha256(fingerprint + file_digest(source)).digest() if cache and isinstance(source, str) else b""
+            key = (
+                hashlib.sha256(fingerprint + file_digest(source)).digest() if cache and isinstance(source, str) else b""
+            )
             if cache and (entry := cache.get(key)):
                 return Encoded(source, np.frombuffer(entry[0], np.float32)[None], entry[1], entry[2], done=True)
             picture = read_image(source, size)
@@ -111,7 +115,9 @@ class Trunk:
         digest = hashlib.sha256(np.ascontiguousarray(pixels[0]).data).digest()[:16]
         return Encoded(source, pixels, digest, picture.note, key=key)
 
-    def _embed(self, items: list[Encoded], forward: Callable[[Tensor], Tensor], cache: FeatureCache | None) -> list[Encoded]:
+    def _embed(
+        self, items: list[Encoded], forward: Callable[[Tensor], Tensor], cache: FeatureCache | None
+    ) -> list[Encoded]:
         if waiting := [item for item in items if not item.done]:
             pixels = torch.from_numpy(np.concatenate([item.output for item in waiting])).permute(0, 3, 1, 2)
             with torch.no_grad():

@@ -76,7 +76,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise LtoodError(f"{folder} is not an ltood model; give the folder that ltood train --out wrote")
     manifest = json.loads((folder / MANIFEST).read_bytes())
     if manifest[FORMAT_KEY] > FORMAT:
-        raise LtoodError(f"{folder} has model format {manifest[FORMAT_KEY]}, newer than this ltood's {FORMAT}; upgrade ltood")
+        raise LtoodError(
+            f"{folder} has model format {manifest[FORMAT_KEY]}, newer than this ltood's {FORMAT}; upgrade ltood"
+        )
     if manifest.pop("checksum") != _checksum(manifest):
         raise ValueError(f"{MANIFEST} does not match its checksum")
     return manifest

@@ -54,9 +54,13 @@ def save_model(model: Model, folder: Path) -> None:
 def _member_files(member: Member) -> dict[str, bytes]:
     weights = prefixed("head", tensors_of(member.head)) | prefixed("scorer", tensors_of(member.scorer))
     for number, probe in enumerate(member.probes):  # without their index, which is quick to build again
-        weights |= prefixed(f"probe{number}", {k: v for k, v in tensors_of(probe).items() if not k.startswith("index.")})
+        weights |= prefixed(
+            f"probe{number}", {k: v for k, v in tensors_of(probe).items() if not k.startswith("index.")}
+        )
     banks = {name: bank for name, bank in (("trained", member.trained), ("held", member.held)) if bank is not None}
-    features = {name: bank.inputs for name, bank in banks.items() if isinstance(bank.inputs, Tensor) and len(bank.inputs)}
+    features = {
+        name: bank.inputs for name, bank in banks.items() if isinstance(bank.inputs, Tensor) and len(bank.inputs)
+    }
     if member.outliers is not None:
         features["outliers"] = member.outliers
     if member.folds is not None:
@@ -79,7 +83,9 @@ def load_model(folder: Path, device: torch.device) -> Model:
                 _load_member(entry, manifest["classes"], partial(_read_role, read, number), device)
                 for number, entry in enumerate(manifest["members"])
             ]
-        held = {name: values.numpy() for name, values in safetensors.torch.load(read("calibration.safetensors")).items()}
+        held = {
+            name: values.numpy() for name, values in safetensors.torch.load(read("calibration.safetensors")).items()
+        }
         return Model(members, Calibration(**held), **{name: manifest[name] for name in MODEL_FIELDS})
     except torch.OutOfMemoryError:
         raise
@@ -92,9 +98,13 @@ def _read_role(read: Callable[[str], bytes], member: int, role: str) -> bytes:
     return read(f"{member}-{role}")
 
 
-def _load_member(entry: dict[str, Any], classes: list[str], read: Callable[[str], bytes], device: torch.device) -> Member:
+def _load_member(
+    entry: dict[str, Any], classes: list[str], read: Callable[[str], bytes], device: torch.device
+) -> Member:
     config = Config.model_validate(entry["config"])
-    state, weights, features = (safetensors.torch.load(read(f"{role}.safetensors")) for role in ("trunk", "head", "features"))
+    state, weights, features = (
+        safetensors.torch.load(read(f"{role}.safetensors")) for role in ("trunk", "head", "features")
+    )
     banks = {
         name: Bank(features.get(name, torch.empty(0)), [Example(*row) for row in part["examples"]], part["digests"])
         for name, part in json.loads(read("images.json")).items()

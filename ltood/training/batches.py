@@ -96,4 +96,8 @@ class Batches:
         if not pixels:
             return {"inputs": torch.cat(parts)}
         draws = torch.from_numpy(rng.random((len(rows), DRAWS), np.float32))
-        return {"inputs": torch.cat(parts), "draws": draws[share], "turns": torch.from_numpy(rng.integers(4, size=self.size))}
+        return {
+            "inputs": torch.cat(parts),
+            "draws": draws[share],
+            "turns": torch.from_numpy(rng.integers(4, size=self.size)),
+        }

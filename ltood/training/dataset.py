@@ -67,10 +67,15 @@ class Listing:
         _report_conflicts(known)
         dataset = Dataset(trunk, known, unreadable=unreadable)
         if self.outliers:
-            outliers, taken = read_bank(trunk, self.outliers, unreadable, "Reading outliers", scratch), set(known.digests)
+            outliers, taken = (
+                read_bank(trunk, self.outliers, unreadable, "Reading outliers", scratch),
+                set(known.digests),
+            )
             dataset.outliers = outliers.where([digest not in taken for digest in outliers.digests]).inputs
             if not len(dataset.outliers):
-                raise LtoodError("every outlier is also a training image; give --outliers images of none of the classes")
+                raise LtoodError(
+                    "every outlier is also a training image; give --outliers images of none of the classes"
+                )
             if copies := len(outliers) - len(dataset.outliers):
                 events.warn(f"Left out {copies} outliers that are also training images.")
         if self.val:

@@ -28,11 +28,10 @@ def complete(member: Member) -> Calibration:
 
 
 def build_index(member: Member) -> None:
-    config = member.config
-    searches_images = config.score == "knn" or CLASSIFIERS[config.classifier].uses_images
     for head, bank in events.track(member.lessons(), "Indexing", 1 + len(member.probes)):
         features = features_of(head.main, bank.inputs)
-        head.index = FeatureIndex.of(features, bank.labels(member.classes), head is member.head or searches_images)
+        with_images = head is member.head or member.searches_images
+        head.index = FeatureIndex.of(features, bank.labels(member.classes), with_images)
 
 
 def train_stage2(member: Member) -> None:

@@ -22,7 +22,9 @@ class GraphedStep:
         self.loss = torch.zeros(())
 
     def __call__(self, batch: Batch) -> Tensor:
-        self.inputs = self.inputs or {name: torch.empty_like(value, device=self.device) for name, value in batch.items()}
+        self.inputs = self.inputs or {
+            name: torch.empty_like(value, device=self.device) for name, value in batch.items()
+        }
         for name, value in batch.items():
             self.inputs[name].copy_(value, non_blocking=True)
         self.calls += 1

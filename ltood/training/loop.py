@@ -72,7 +72,9 @@ def _steps(objective: Objective, start: int) -> Iterator[tuple[int, Batch]]:
         if first >= start:
             objective.before_epoch(first // batches.per_epoch)
         prefetch = on_gpu and objective.backbone is not None  # on a CPU it would only take a core from the step
-        yield from zip(steps, threaded_map(batches.__getitem__, steps, 2) if prefetch else map(batches.__getitem__, steps))
+        yield from zip(
+            steps, threaded_map(batches.__getitem__, steps, 2) if prefetch else map(batches.__getitem__, steps)
+        )
 
 
 def rate_factor(config: Config, step: int, batches: Batches) -> float:
@@ -102,7 +104,12 @@ def _create_optimizer(objective: Objective, trained: list[nn.Parameter], graphed
         groups.setdefault((rate, 0.0 if exempt else config.weight_decay), []).append(weight)
     settings: list[dict[str, Any]] = [
         # A captured step reads its rate from the device.
-        {"params": weights, "lr": weights[0].new_tensor(rate) if graphed else rate, "full_lr": rate, "weight_decay": decay}
+        {
+            "params": weights,
+            "lr": weights[0].new_tensor(rate) if graphed else rate,
+            "full_lr": rate,
+            "weight_decay": decay,
+        }
         for (rate, decay), weights in groups.items()
     ]
     if config.optimizer == "sgd":

@@ -52,7 +52,9 @@ def train_member(
     def fit(bank: Bank, name: str, task: str) -> tuple[Head, list[int] | None]:
         checkpoint = Checkpoint(folder / f"{name}.safetensors") if folder else None
         labels = bank.labels(classes)
-        main, levels = train_main_branch(config, bank.inputs, labels, outliers, backbone, seed, device, task, checkpoint)
+        main, levels = train_main_branch(
+            config, bank.inputs, labels, outliers, backbone, seed, device, task, checkpoint
+        )
         return Head(main), levels
 
     head, levels = fit(trained, "main", "Stage 1")

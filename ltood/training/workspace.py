@@ -22,7 +22,9 @@ def workspace(out: Path, identity: Mapping[str, Any], resume: bool, overwrite: b
     if record.is_file():
         changed = _changes(record, identity)
         if changed and resume:
-            raise LtoodError(f"cannot resume {folder}: changed since then: {changed}; undo that, or use --overwrite alone")
+            raise LtoodError(
+                f"cannot resume {folder}: changed since then: {changed}; undo that, or use --overwrite alone"
+            )
         if changed and not overwrite and _has_checkpoint(folder):
             raise LtoodError(f"{folder} holds an unfinished run with other {changed}; add --overwrite to discard it")
         continuing = not changed

@@ -1,0 +1,64 @@
+"""The `ltood` command."""
+
+import logging
+import os
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import ltood
+from ltood.errors import LtoodError
+
+from . import exploring, scoring, training
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+PANELS = {
+    "Start here": (training.demo, training.train, scoring.score, scoring.evaluate, scoring.report),
+    "Explore": (exploring.inspect, exploring.explain, exploring.discover, training.compare),
+    "Change a model": (
+        training.add,
+        training.calibrate,
+        training.stage2,
+        training.index,
+        training.ensemble,
+        scoring.export,
+    ),
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(command.__name__.replace("evaluate", "eval"), rich_help_panel=panel)(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ltood {ltood.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Name images, rare classes as fairly as common ones, or mark them unknown."""
+
+
+def main() -> None:
+    logging.disable(logging.ERROR)  # other libraries' chatter; what fails reaches the user as one line
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+    if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:  # under torchrun, one process speaks
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    try:
+        app(prog_name="ltood")
+    except (LtoodError, OSError) as error:
+        from .terminal import complain
+
+        complain(f"Error: {error}")
+        sys.exit(1)

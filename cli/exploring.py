@@ -1,0 +1,74 @@
+"""Commands for looking at images."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ltood
+
+from . import options as o
+
+
+def inspect(
+    data: o.Data,
+    deep: Annotated[bool, typer.Option("--deep", help="Also find near-duplicates, wrong labels and strays.")] = False,
+    settings: o.Settings = None,
+    json: o.Json = None,
+    html: o.Html = None,
+    device: o.Device = None,
+) -> None:
+    """Check a data set before training."""
+    changes = o.pairs(settings)
+    from ltood.reports.images import inspection_report
+
+    from .terminal import finish, hint, publish, showing_progress
+
+    with showing_progress():
+        found = ltood.inspect(data, deep=deep, settings=changes, device=device)
+    publish(f"Inspection of {data.name}", inspection_report(found), html, json_file=json, figures=asdict(found))
+    hint("train", data, "--out", "model")
+    finish(found.unreadable)
+
+
+def explain(
+    model: o.ModelFolder,
+    image: Annotated[Path, typer.Argument(help="One image file.")],
+    keep: o.Keep = 0.95,
+    html: o.Html = None,
+    device: o.Device = None,
+) -> None:
+    """Show why an image got its verdict."""
+    from ltood.reports.images import explanation_report
+
+    from .terminal import publish, showing_progress
+
+    with showing_progress(bars=False):
+        why = ltood.explain(ltood.load(model, device), image, keep=keep)
+    publish(f"Verdict on {image.name}", explanation_report(why), html)
+
+
+def discover(
+    model: o.ModelFolder,
+    images: o.Images,
+    out: Annotated[Path | None, typer.Option(help="A CSV file of path,group for the rejected images.")] = None,
+    keep: o.Keep = 0.95,
+    sort_into: o.SortInto = None,
+    link: o.Link = False,
+    html: o.Html = None,
+    device: o.Device = None,
+) -> None:
+    """Group the rejected images into candidates for new classes."""
+    o.require(link, "--link", sort_into, "--sort-into")
+    from ltood.reports.images import discovery_report
+
+    from .terminal import finish, hint, publish, say, showing_progress
+
+    with showing_progress():
+        found = ltood.discover(ltood.load(model, device), images, out=out, keep=keep, sort_into=sort_into, link=link)
+    publish("Groups of unknown images", discovery_report(found), html)
+    if sort_into and found.groups:
+        say(f"In {sort_into}, give the real classes their names and delete the other folders.")
+        hint("add", model, sort_into, "--out", f"{model}-2")
+    finish(found.unreadable)

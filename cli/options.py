@@ -1,0 +1,45 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Data = Annotated[Path, typer.Argument(help="A folder of class folders, or a CSV file with path,label columns.")]
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder written by ltood train.")]
+Images = Annotated[list[str], typer.Argument(help="Image files, or folders to search.")]
+NewModel = Annotated[Path, typer.Option(help="The folder for the new model.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model that is already there.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default, a GPU if there is one.")]
+Recipe = Annotated[
+    str | None,
+    typer.Option(help="fast, partial, finetune, scratch, pascl, or a YAML file. By default fast; finetune on a GPU."),
+]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
+Outliers = Annotated[Path | None, typer.Option(help="A folder of images from none of the classes, if you have one.")]
+Keep = Annotated[
+    float, typer.Option(min=0, max=1, help="The share of known images to accept. Lower catches more unknowns.")
+]
+Prior = Annotated[str, typer.Option(help="The class mix: uniform, train, estimate, online, or a CSV of label,weight.")]
+Top = Annotated[int, typer.Option(min=1, max=1000, help="How many labels to give for each image.")]
+Coverage = Annotated[
+    float | None, typer.Option(min=0, max=1, help="Add a set of labels that holds the true one this often.")
+]
+Views = Annotated[int, typer.Option(metavar="1|2|14", help="Label from the image alone, with its mirror, or 14 crops.")]
+Json = Annotated[Path | None, typer.Option("--json", help="Also write the figures to this JSON file.")]
+Markdown = Annotated[Path | None, typer.Option(help="Also write the report to this Markdown file.")]
+Html = Annotated[Path | None, typer.Option(help="Also write the report, with pictures, to this HTML file.")]
+SortInto = Annotated[Path | None, typer.Option(help="Copy the images into subfolders of this folder.")]
+Link = Annotated[bool, typer.Option("--link", help="With --sort-into, make links instead of copies.")]
+
+
+def pairs(given: list[str] | None, option: str = "--set") -> dict[str, str]:
+    parts = [text.partition("=") for text in given or []]
+    if not all(key and separator for key, separator, _ in parts):
+        raise typer.BadParameter("write it as KEY=VALUE", param_hint=option)
+    return {key.strip(): value for key, _, value in parts}
+
+
+def require(dependent: bool, option: str, present: object, needed: str) -> None:
+    if dependent and not present:
+        raise typer.BadParameter(f"it needs {needed}", param_hint=option)

@@ -1,0 +1,95 @@
+"""Commands that use a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ltood
+
+from . import options as o
+
+
+def score(
+    model: o.ModelFolder,
+    images: o.Images,
+    out: Annotated[Path | None, typer.Option(help="A .csv or .jsonl file. Without it, a table is printed.")] = None,
+    keep: o.Keep = 0.95,
+    prior: o.Prior = "uniform",
+    top: o.Top = 1,
+    coverage: o.Coverage = None,
+    views: o.Views = 1,
+    sort_into: o.SortInto = None,
+    link: o.Link = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted --out.")] = False,
+    device: o.Device = None,
+) -> None:
+    """Name each image, or mark it unknown."""
+    o.require(resume, "--resume", out, "--out")
+    o.require(link, "--link", sort_into, "--sort-into")
+    from ltood.batch import score_files
+    from ltood.reports.images import score_summary
+
+    from .terminal import RowPrinter, draw, finish, hint, resumable, showing_progress
+
+    loaded, options = ltood.load(model, device), ltood.Options(keep, prior, top, coverage, views)
+    with resumable("--resume" if out else None), showing_progress(bars=out is not None or prior == "estimate"):
+        tally = score_files(loaded, images, options, out, resume, sort_into, link, RowPrinter(loaded.classes))
+    draw(score_summary(tally))
+    if out:
+        hint("report", out, "--html", "scores.html")
+    finish(tally.statuses["error"])
+
+
+def evaluate(
+    model: o.ModelFolder,
+    data: o.Data,
+    ood: Annotated[list[Path] | None, typer.Option(help="A folder of unknown images. Repeat it for several.")] = None,
+    keep: o.Keep = 0.95,
+    prior: o.Prior = "uniform",
+    top: o.Top = 1,
+    coverage: o.Coverage = None,
+    views: o.Views = 1,
+    json: o.Json = None,
+    markdown: o.Markdown = None,
+    html: o.Html = None,
+    device: o.Device = None,
+) -> None:
+    """Measure a model on labelled test images."""
+    from ltood.reports.measures import evaluation_report
+
+    from .terminal import finish, publish, showing_progress
+
+    with showing_progress():
+        loaded = ltood.load(model, device)
+        result = loaded.evaluate(data, ood or [], keep=keep, prior=prior, top=top, coverage=coverage, views=views)
+    publish(f"{model.name} on {data.name}", evaluation_report(result), html, markdown, json, result.model_dump())
+    finish(result.unreadable)
+
+
+def report(
+    source: Annotated[
+        Path, typer.Argument(metavar="MODEL|RESULTS", help="A model, or a file from score, eval or compare.")
+    ],
+    json: o.Json = None,
+    markdown: o.Markdown = None,
+    html: o.Html = None,
+) -> None:
+    """Show a model or saved results."""
+    from ltood.reports.saved import report_on
+
+    from .terminal import publish
+
+    blocks, figures = report_on(source)
+    publish(f"Report on {source.name}", blocks, html, markdown, json, figures)
+
+
+def export(
+    model: o.ModelFolder, out: Annotated[Path, typer.Option(help="The .onnx file to write.")], keep: o.Keep = 0.95
+) -> None:
+    """Write a model, gate included, as one ONNX file."""
+    from .terminal import say, showing_progress
+
+    with showing_progress():
+        ltood.export_onnx(ltood.load(model, "cpu"), out, keep=keep)
+    say(f"Wrote {out}. Its metadata holds the class names and the resizing rule.")

@@ -1,0 +1,179 @@
+"""Commands that make or change a model."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import ltood
+
+from . import options as o
+
+if TYPE_CHECKING:
+    from ltood.recognizer import Model
+
+TrainingImages = Annotated[
+    Path | None, typer.Argument(help="The training images, if they have moved. Only the pascl recipes need them.")
+]
+
+
+class Vote(StrEnum):
+    mean = "mean"
+    mode = "mode"
+
+
+def demo(out: Annotated[Path, typer.Option(help="The folder for its images and model.")] = Path("ltood-demo")) -> None:
+    """Train and test on handwritten digits, with no download, in under a minute."""
+    from ltood import demo as digits
+    from ltood.reports.measures import evaluation_report
+
+    from .terminal import draw, hint, showing_progress
+
+    with showing_progress():
+        result = digits.run(out)
+    draw(evaluation_report(result))
+    hint("score", out / "model", out / "unknown")
+
+
+def train(
+    data: o.Data,
+    out: o.NewModel,
+    recipe: o.Recipe = None,
+    settings: o.Settings = None,
+    outliers: o.Outliers = None,
+    val: Annotated[Path | None, typer.Option(help="Labelled images to calibrate on, instead of held-out ones.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed repeats a run.")] = 0,
+    device: o.Device = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Train a model on labelled images."""
+    from .terminal import resumable, showing_progress
+
+    changes = o.pairs(settings)
+    with resumable(), showing_progress():
+        model = ltood.train(
+            data,
+            out,
+            recipe=recipe,
+            settings=changes,
+            outliers=outliers,
+            val=val,
+            seed=seed,
+            device=device,
+            resume=resume,
+            overwrite=overwrite,
+        )
+    _announce(model, out)
+
+
+def stage2(
+    model: o.ModelFolder, data: TrainingImages = None, settings: o.Settings = None, device: o.Device = None
+) -> None:
+    """Fit a model's classifier again, or another one with --set classifier=NAME."""
+    from .terminal import showing_progress
+
+    changes = o.pairs(settings)
+    with showing_progress():
+        changed = ltood.stage2(model, data, settings=changes, device=device)
+    _announce(changed, model)
+
+
+def index(
+    model: o.ModelFolder, data: TrainingImages = None, settings: o.Settings = None, device: o.Device = None
+) -> None:
+    """Build a model's index again, or switch its OOD score with --set score=NAME."""
+    from .terminal import showing_progress
+
+    changes = o.pairs(settings)
+    with showing_progress():
+        changed = ltood.index(model, data, settings=changes, device=device)
+    _announce(changed, model)
+
+
+def calibrate(
+    model: o.ModelFolder,
+    data: Annotated[Path | None, typer.Argument(help="Labelled images that the model did not train on.")] = None,
+    device: o.Device = None,
+) -> None:
+    """Set the threshold and confidence again, for instance for a new camera or site."""
+    from .terminal import showing_progress
+
+    with showing_progress():
+        changed = ltood.calibrate(model, data, device=device)
+    _announce(changed, model)
+
+
+def add(
+    model: o.ModelFolder, data: o.Data, out: o.NewModel, overwrite: o.Overwrite = False, device: o.Device = None
+) -> None:
+    """Teach a model new classes, or more images of old ones, without its training images."""
+    from .terminal import showing_progress
+
+    with showing_progress():
+        extended = ltood.add(model, data, out, overwrite=overwrite, device=device)
+    _announce(extended, out)
+
+
+def ensemble(
+    models: Annotated[list[Path], typer.Argument(help="Two or more models with the same classes.")],
+    out: o.NewModel,
+    val: Annotated[Path | None, typer.Option(help="Labelled images that no member trained on.")] = None,
+    vote: Annotated[Vote, typer.Option(help="Average the probabilities, or count votes.")] = Vote.mean,
+    overwrite: o.Overwrite = False,
+    device: o.Device = None,
+) -> None:
+    """Join several models into one."""
+    from .terminal import showing_progress
+
+    with showing_progress():
+        joined = ltood.ensemble(models, out, val=val, vote=vote.value, overwrite=overwrite, device=device)
+    _announce(joined, out)
+
+
+def compare(
+    data: o.Data,
+    vary: Annotated[list[str], typer.Option(metavar="KEY=A,B,C", help="Values to try. Several keys are crossed.")],
+    recipe: o.Recipe = None,
+    settings: o.Settings = None,
+    outliers: o.Outliers = None,
+    ood: Annotated[Path | None, typer.Option(help="A folder of unknown images, for AUROC.")] = None,
+    test: Annotated[Path | None, typer.Option(help="Labelled test images. They are reported, never ranked on.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="Runs of each variant.")] = 1,
+    json: o.Json = None,
+    device: o.Device = None,
+) -> None:
+    """Train variants on one split and rank them."""
+    from .terminal import finish, publish, resumable, showing_progress
+
+    values = {
+        key: list(dict.fromkeys(map(str.strip, text.split(",")))) for key, text in o.pairs(vary, "--vary").items()
+    }
+    changes = o.pairs(settings)
+    from ltood.reports.measures import comparison_report
+
+    with resumable(flag=None), showing_progress():
+        result = ltood.compare(
+            data,
+            values,
+            recipe=recipe,
+            settings=changes,
+            outliers=outliers,
+            ood=ood,
+            test=test,
+            seeds=seeds,
+            device=device,
+        )
+    publish("Comparison", comparison_report(result), json_file=json, figures=result.model_dump())
+    finish(result.unreadable)
+
+
+def _announce(model: "Model", folder: Path) -> None:
+    from ltood.reports.measures import model_summary
+
+    from .terminal import draw, finish, hint
+
+    draw(model_summary(model))
+    hint("score", folder, "IMAGES", "--out", "scores.csv")
+    finish(model.unreadable)

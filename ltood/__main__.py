@@ -1,0 +1,5 @@
+"""`python -m ltood`, which is what torchrun starts."""
+
+from ltood.cli.app import main
+
+main()

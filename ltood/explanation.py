@@ -1,0 +1,59 @@
+"""Why an image got its verdict."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from ltood.data.images import Source
+from ltood.errors import LtoodError
+from ltood.recognizer import Model, each
+from ltood.scoring import Result
+
+
+class Neighbour(NamedTuple):
+    label: str
+    similarity: float
+    path: str = ""  # where a training image was at training time
+
+
+@dataclass(frozen=True)
+class Explanation:
+    result: Result
+    threshold: float
+    parts: dict[str, float]  # they add up to the OOD score; 0 is typical of known images
+    classes: list[Neighbour]
+    images: list[Neighbour]
+
+
+@torch.no_grad()
+def explain(model: Model, image: Source, *, keep: float = 0.95, neighbours: int = 8) -> Explanation:
+    """Everything comes from the model's index, so the training images are not needed."""
+    if len(sources := list(each(image))) != 1:
+        raise LtoodError("explain takes one image; use ltood score for many")
+    result = model.score(sources, keep=keep, top=3)[0]
+    if result.error:
+        raise LtoodError(f"cannot read {result.path or 'the image'}: {result.error}")
+    outputs = ([item.output for item in member.trunk.encode(sources)][0] for member in model.members)
+    seen = [one.head.see(torch.from_numpy(output).to(model.device)) for one, output in zip(model.members, outputs)]
+    parts = {
+        name if len(model.members) == 1 else f"member {number}: {name}": value
+        for number, (member, values) in enumerate(zip(model.members, model.score_parts(seen)), 1)
+        for name, value in zip(member.scorer.names, values[0].tolist())
+    }
+
+    def nearest(search: str, count: int) -> dict[int, float]:
+        cosines, rows = seen[0].index.cosines(search, seen[0].features, count)
+        return dict(zip(rows[0].tolist(), cosines[0].tolist()))
+
+    examples = model.members[0].trained.examples
+    return Explanation(
+        result,
+        model.calibration.threshold(keep),
+        parts,
+        [Neighbour(model.classes[row], cosine) for row, cosine in nearest("means", 5).items()],
+        [
+            Neighbour(examples[row].label, cosine, examples[row].path)
+            for row, cosine in nearest("images", neighbours).items()
+        ],
+    )

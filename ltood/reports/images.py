@@ -1,0 +1,130 @@
+"""Reports on images: a data set, a scored folder, one verdict, discovered groups."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ltood import metrics
+from ltood.reports.blocks import Bars, Block, Gallery, Table, Text, limited, percent, unreadable_files
+
+if TYPE_CHECKING:
+    from ltood.batch import Tally
+    from ltood.discovery import Discovery
+    from ltood.explanation import Explanation
+    from ltood.inspection import Inspection
+
+SHOWN = 48
+CURVE_WIDTH = 60
+
+
+def inspection_report(found: "Inspection", limit: int = 20) -> list[Block]:
+    counts = np.array(list(found.class_sizes.values()), int)
+    blocks: list[Block] = [Text(f"{counts.sum():,} readable images in {len(counts):,} classes.")]
+    if len(counts):
+        curve = counts[np.arange(CURVE_WIDTH) * len(counts) // CURVE_WIDTH]
+        curve[-1] = counts[-1]
+        groups = metrics.size_groups(counts)
+        rows = [(metrics.GROUP_NAMES[name], str(mask.sum()), str(counts[mask].sum())) for name, mask in groups.items()]
+        rarest = list(found.class_sizes.items())[::-1]
+        blocks += [
+            Bars(
+                "Class sizes, on a log scale", {"images": np.log1p(curve).tolist()}, (str(counts[0]), str(counts[-1]))
+            ),
+            Table("Classes by size", ["images per class", "classes", "images"], rows),
+            *limited("Rarest classes", ["class", "images"], [(name, str(size)) for name, size in rarest], 8),
+            Gallery("The rarest classes", [(found.samples[name], f"{name}: {size}") for name, size in rarest[:24]]),
+        ]
+    if suspects := found.suspects:
+        copies, wrong, strays = suspects.duplicates, suspects.wrong_labels, suspects.strays
+        blocks += [
+            Text(f"{len(copies)} near-duplicate pairs, {len(wrong)} likely wrong labels, {len(strays)} strays."),
+            *limited("Near-duplicates", ["image", "copy"], copies, limit, 2),
+            Gallery("Near-duplicates, in pairs", [(path, Path(path).name) for pair in copies[:SHOWN] for path in pair]),
+            *limited("Likely wrong labels", ["image", "label", "looks like"], wrong, limit, 3),
+            Gallery(
+                "Likely wrong labels", [(w.path, f"{w.label}, looks like {w.suggestion}") for w in wrong[: 2 * SHOWN]]
+            ),
+            *limited("Strays", ["image", "label"], [(one.path, one.label) for one in strays], limit, 2),
+            Gallery("Strays", [(one.path, one.label) for one in strays[:SHOWN]]),
+        ]
+    return blocks + unreadable_files(found.unreadable, max(50, limit))
+
+
+def score_summary(tally: "Tally") -> list[Block]:
+    from ltood.reports.measures import estimated_counts
+
+    known, unknown, errors = (tally.statuses[status] for status in ("known", "unknown", "error"))
+    blocks: list[Block] = [
+        Text(f"{known + unknown + errors:,} images: {known:,} known, {unknown:,} unknown, {errors:,} unreadable.")
+    ]
+    if tally.rejects_too_many and tally.keep:
+        blocks.append(
+            Text(
+                f"{unknown / (known + unknown):.0%} were rejected, where known images give about {1 - tally.keep:.0%}. "
+                "The folder holds many new things (group them with ltood discover), or it differs from the training "
+                "images (label some of it and run ltood calibrate)."
+            )
+        )
+    return blocks + estimated_counts(tally.estimated_counts)
+
+
+def scores_report(tally: "Tally") -> list[Block]:
+    from ltood.evaluation import Histogram
+    from ltood.reports.measures import histogram_bars
+
+    blocks, scores = score_summary(tally), {name: np.array(values) for name, values in tally.scores.items() if values}
+    if scores:
+        blocks.append(histogram_bars(Histogram.of(scores, scores["known"].max() if len(scores) == 2 else math.inf)))
+    rows = [(label, str(count), percent(count / tally.labels.total())) for label, count in tally.labels.most_common()]
+    blocks += limited("Labels", ["class", "images", "share %"], rows, 100)
+    blocks += [
+        Gallery(title, [item[1:] for item in sorted(heap, reverse=True)]) for title, heap in tally.examples.items()
+    ]
+    return blocks + limited("First unreadable files", ["file", "cause"], list(tally.errors.items()), text=2)
+
+
+def explanation_report(why: "Explanation") -> list[Block]:
+    result = why.result
+    verdict = f"Known: {result.label}, with confidence {result.confidence:.0%}." if result.label else "Unknown."
+    others = "".join(f" Else {label} ({chance:.0%})." for label, chance in result.alternatives if chance >= 0.01)
+    parts = [*why.parts.items(), ("OOD score", result.ood_score), ("threshold", why.threshold)]
+    return [
+        Text(f"{verdict}{others} p = {result.p_value:.3f}: that share of known images look at least this unfamiliar."),
+        Gallery("The image", [(result.path, result.label or "unknown")] if result.path else []),
+        Table(
+            "Parts of the score (0 is typical)", ["part", "value"], [(name, f"{value:+.2f}") for name, value in parts]
+        ),
+        Table(
+            "Nearest classes", ["class", "similarity"], [(one.label, f"{one.similarity:.2f}") for one in why.classes]
+        ),
+        Gallery("Nearest training images", [(one.path, f"{one.label}, {one.similarity:.2f}") for one in why.images]),
+        Table(
+            "Nearest training images",
+            ["class", "file", "similarity"],
+            [(one.label, one.path, f"{one.similarity:.2f}") for one in why.images],
+            text_columns=2,
+        ),
+    ]
+
+
+def discovery_report(found: "Discovery") -> list[Block]:
+    grouped = sum(len(group.paths) for group in found.groups)
+    rows = [
+        (group.name, ", ".join(Path(path).name for path in group.paths[:3]), group.nearest_class)
+        + (f"{group.similarity:.2f}", str(len(group.paths)))
+        for group in found.groups
+    ]
+    return [
+        Text(
+            f"{found.accepted:,} images are known. Of the rest, {grouped:,} form {len(rows)} groups and {len(found.strays):,} are strays."
+        ),
+        *limited("Groups", ["group", "typical images", "nearest known class", "similarity", "images"], rows, 100, 3),
+        *(
+            Gallery(f"{one.name}: {len(one.paths)} images", [(path, Path(path).name) for path in one.paths[:8]])
+            for one in found.groups[:100]
+        ),
+        Gallery("Strays", [(path, Path(path).name) for path in found.strays[:SHOWN]]),
+        *unreadable_files(found.unreadable),
+    ]

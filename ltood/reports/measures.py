@@ -1,0 +1,149 @@
+"""Reports on a model's quality: an evaluation, a saved model, a comparison."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ltood import metrics
+from ltood.evaluation import Detection, Evaluation, Group, Histogram, held_out_evaluation
+from ltood.reports.blocks import Bars, Block, Gallery, Plot, Table, Text, limited, percent, unreadable_files
+
+if TYPE_CHECKING:
+    from ltood.comparison import Comparison
+    from ltood.member import Member
+    from ltood.recognizer import Model
+
+
+def evaluation_report(result: Evaluation) -> list[Block]:
+    tops = "".join(f" Top-{k} accuracy {percent(share)}%." for k, share in result.top_accuracy.items())
+    blocks: list[Block] = [
+        Text(
+            f"{result.images:,} known images: accuracy {percent(result.accuracy)}%, balanced accuracy "
+            f"{percent(result.balanced_accuracy)}%, calibration error {percent(result.calibration_error)}%.{tops}"
+        ),
+        _group_table(result),
+        *_detection_tables(result.ood),
+        histogram_bars(result.histogram),
+        Plot("Accuracy against class size", ("training images", "accuracy"), _class_points(result), joined=False),
+    ]
+    if result.ood:
+        curves = {name: found.curve for name, found in result.ood.items()}
+        blocks.append(Plot("ROC curves", ("known images rejected", "unknown images caught"), curves))
+    worst = sorted((one for one in result.classes if one.accuracy < 1), key=lambda one: one.accuracy)
+    rows = [
+        (c.name, str(c.training_images), str(c.test_images), percent(c.accuracy), percent(c.rejected)) for c in worst
+    ]
+    blocks += limited("Worst classes", ["class", "training images", "images", "accuracy %", "rejected %"], rows[:8])
+    confusions = [(true, given, str(images)) for true, given, images in result.confusions[:8]]
+    blocks += limited("Commonest confusions", ["class", "taken for", "images"], confusions, text=2)
+    bins = [
+        (f"{'█' * round(20 * right):░<20}", percent(said), percent(right), str(n))
+        for n, said, right in result.reliability
+    ]
+    blocks.append(Table("Reliability", ["accuracy", "confidence %", "accuracy %", "images"], bins))
+    reliability = {"measured": [point[1:] for point in result.reliability], "ideal": [(0.0, 0.0), (1.0, 1.0)]}
+    blocks.append(Plot("Reliability", ("confidence", "accuracy"), reliability))
+    blocks += estimated_counts(result.estimated_counts)
+    blocks += [Gallery(title, items) for title, items in result.galleries.items()]
+    return blocks + unreadable_files(result.unreadable)
+
+
+def _class_points(result: Evaluation) -> dict[str, list[tuple[float, float]]]:
+    return {"classes": [(one.training_images, one.accuracy) for one in result.classes]}
+
+
+def _group_table(result: Evaluation) -> Table:
+    with_sets = result.coverage is not None
+    overall = Group(classes=len(result.classes), accuracy=result.balanced_accuracy, rejected=result.rejected)
+    overall.coverage, overall.set_size = result.coverage, result.set_size
+    columns = ["training images", "classes", "accuracy %", "rejected %"] + ["coverage %", "set size"] * with_sets
+    rows = []
+    for name, group in {**result.groups, "all": overall}.items():
+        cells = [str(group.classes), percent(group.accuracy), percent(group.rejected)] if group else ["0", "-", "-"]
+        cells += [percent(group.coverage), f"{group.set_size or 0:.1f}"] if group else ["-", "-"]
+        rows.append([metrics.GROUP_NAMES.get(name, name), *cells][: len(columns)])
+    rows.append(["rarest third", "", "", percent(result.rejected_rarest_third), "", ""][: len(columns)])
+    return Table(f"Known images, mean over classes, at --keep {result.keep:g}", columns, rows)
+
+
+def _detection_tables(sets: dict[str, Detection]) -> list[Block]:
+    columns = ["set", "images", "AUROC", "AUPR", "caught %", "FPR95: known rejected", "FPR95: unknown accepted"]
+    figures = ("auroc", "aupr", "caught", "fpr95_known_rejected", "fpr95_unknown_accepted")
+    rows = [[name, str(one.images), *(percent(getattr(one, key)) for key in figures)] for name, one in sets.items()]
+    blocks = limited("Unknown images", columns, rows, len(rows))
+    for name, one in sets.items():
+        points = {f"{kind} {rate}": at[rate] for kind, at in (("TPR", one.at_tpr), ("FPR", one.at_fpr)) for rate in at}
+        rows = [[at, *map(percent, (p.tpr, p.fpr, p.accuracy, p.coverage))] for at, p in points.items()]
+        blocks.append(Table(f"Other thresholds for {name}", ["at", "TPR %", "FPR %", "accuracy %", "coverage %"], rows))
+    return blocks
+
+
+def histogram_bars(histogram: Histogram) -> Bars:
+    low, high, threshold = histogram.edges[0], histogram.edges[-1], histogram.threshold
+    marker = None if threshold is None else min(1.0, max(0.0, (threshold - low) / (high - low)))
+    series = {name: [float(count) for count in counts] for name, counts in histogram.counts.items()}
+    return Bars("OOD scores", series, (f"{low:.1f} familiar", f"unfamiliar {high:.1f}"), marker)
+
+
+def estimated_counts(counts: dict[str, float]) -> list[Block]:
+    total = sum(counts.values()) or 1
+    rows = [(name, f"{n:.1f}", percent(n / total)) for name, n in sorted(counts.items(), key=lambda item: -item[1])]
+    return limited("Estimated counts of accepted images", ["class", "images", "share %"], rows, len(rows))
+
+
+def model_summary(model: "Model") -> list[Block]:
+    held, counts = held_out_evaluation(model), model.counts
+    whose = "Balanced accuracy" if model.jointly_calibrated else "The first member's balanced accuracy"
+    return [
+        Text(
+            f"{len(counts):,} classes of {counts.min():,} to {counts.max():,} images, {counts.sum():,} in all. "
+            f"{whose} on {held.images:,} held-out images: {percent(held.balanced_accuracy)}%."
+        ),
+        _group_table(held),
+        *unreadable_files(model.unreadable, len(model.unreadable)),
+    ]
+
+
+def model_report(model: "Model") -> list[Block]:
+    blocks = model_summary(model)[:1]
+    for number, member in enumerate(model.members, 1):
+        title = "Settings that differ from the defaults" if len(model.members) == 1 else f"Member {number}'s settings"
+        changed = {"backbone": member.config.backbone} | member.config.model_dump(exclude_defaults=True)
+        blocks += [
+            Table(title, ["key", "value"], [(key, str(value)) for key, value in changed.items()], 2),
+            _geometry(member),
+        ]
+    blocks.append(Text("The rest is measured on the held-out images, which also set the threshold."))
+    return blocks + evaluation_report(held_out_evaluation(model)) + unreadable_files(model.unreadable)
+
+
+def _geometry(member: "Member") -> Table:
+    """What imbalance does to a network: rare classes tend to get short weights."""
+    figures = {
+        "weight norm": member.head.main.classifier.get_parameter("weight").detach().norm(dim=1).cpu().numpy(),
+        "similarity within a class": member.head.index.cohesion.cpu().numpy(),
+    } | ({"curriculum level": np.array(member.levels, float)} if member.levels else {})
+    rows = []
+    for name, mask in metrics.size_groups(np.array(member.class_sizes)).items():
+        means = (metrics.mean_or_none(values[mask]) for values in figures.values())
+        rows.append([metrics.GROUP_NAMES[name], *("-" if mean is None else f"{mean:.2f}" for mean in means)])
+    return Table("The main branch by class size", ["training images", *figures], rows)
+
+
+def comparison_report(comparison: "Comparison") -> list[Block]:
+    variants = comparison.variants
+    names = {"balanced": "balanced", "spread": "±", "many": "many", "medium": "medium", "few": "few", "auroc": "AUROC"}
+    names |= {"test_balanced": "test balanced"}
+    shown = [key for key in names if any(getattr(variant, key) is not None for variant in variants)]
+    rows = [
+        [*variant.settings.values(), *(percent(getattr(variant, key)) for key in shown), f"{variant.seconds:.0f}"]
+        + ["best" if variant is variants[0] else "within noise" if variant.within_noise else "worse"]
+        for variant in variants
+    ]
+    keys = list(variants[0].settings)
+    columns = [*keys, *(names[key] for key in shown), "seconds", "verdict"]
+    return [
+        Table(f"Ranked on validation images, in %, mean of {comparison.seeds} seed(s)", columns, rows, len(keys)),
+        *unreadable_files(comparison.unreadable),
+        Text(f"Train the best with: {comparison.command}"),
+    ]

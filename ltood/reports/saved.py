@@ -1,0 +1,43 @@
+"""The report on whatever ltood saved: a model, an evaluation, a comparison or a table of scores."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ltood.batch import Tally
+from ltood.errors import LtoodError, first_line
+from ltood.evaluation import Evaluation, held_out_evaluation
+from ltood.reports.blocks import Block
+from ltood.reports.images import scores_report
+from ltood.reports.measures import comparison_report, evaluation_report, model_report
+from ltood.saving.results import JSON_LINES, read_rows
+
+
+class Report(NamedTuple):
+    blocks: list[Block]
+    figures: dict[str, Any]  # for JSON
+
+
+def report_on(path: Path) -> Report:
+    if path.is_dir():
+        from ltood.api import load
+
+        model = load(path, "cpu")
+        figures = held_out_evaluation(model).model_dump() | {"unreadable": model.unreadable}
+        return Report(model_report(model), figures | {"configs": [one.config.model_dump() for one in model.members]})
+    if not path.is_file():
+        raise LtoodError(f"no such file or folder: {path}; give a model, or a file from score, eval or compare")
+    if path.suffix.lower() in (".csv", *JSON_LINES):
+        tally = Tally()
+        for row in read_rows(path):
+            tally.add(row)
+        return Report(scores_report(tally), {"statuses": tally.statuses, "labels": tally.labels})
+    try:
+        figures = json.loads(path.read_bytes())
+        if figures["kind"] == "ltood-comparison":
+            from ltood.comparison import Comparison
+
+            return Report(comparison_report(Comparison(**figures)), figures)
+        return Report(evaluation_report(Evaluation(**figures)), figures)
+    except (ValueError, KeyError, TypeError) as error:
+        raise LtoodError(f"{path} is not a file that ltood eval or compare wrote ({first_line(error)})") from error

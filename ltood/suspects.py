@@ -1,0 +1,104 @@
+"""Near-duplicates, likely wrong labels and strays, from a frozen backbone's features."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ltood.api import running
+from ltood.bank import read_bank
+from ltood.config import TRUNK_KEYS
+from ltood.data.labelled import Example
+from ltood.errors import LtoodError
+from ltood.gate.search import FaissSearch
+from ltood.model.backbone import create_backbone
+from ltood.model.trunk import Trunk
+from ltood.recipes import resolve
+from ltood.training.stage1 import seeded
+
+COPY_CORRELATION = 0.99
+WRONG_LABEL_MARGIN = 2.0  # in robust standard deviations of images' similarity to their own class
+STRAY_DISTANCE = 4.0
+
+
+class WrongLabel(NamedTuple):
+    path: str
+    label: str
+    suggestion: str
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """The surest come first."""
+
+    duplicates: list[tuple[str, str]]
+    wrong_labels: list[WrongLabel]
+    strays: list[Example]
+
+
+def find_suspects(sketches: Mapping[Example, np.ndarray], settings: Mapping[str, Any], device: str | None) -> Suspects:
+    examples, config = list(sketches), resolve("fast", settings, with_outliers=False)
+    if other := [key for key in settings if key not in TRUNK_KEYS or not config.frozen]:
+        raise LtoodError(f"{other[0]} has no effect on inspect; it takes backbone, weights, image_size and resize")
+    with running(device) as chosen, seeded(0):
+        trunk, unreadable = Trunk.of(create_backbone(config), config, chosen), dict[str, str]()
+        bank = read_bank(trunk, examples, unreadable, "Embedding images")
+    examples, classes = [one for one in examples if one.path not in unreadable], bank.classes()
+    features = bank.inputs[:]
+    pairs = near_duplicates(features, np.stack([sketches[one] for one in examples]))
+    wrong, strays = misfits(features, bank.labels(classes)) if len(classes) > 1 else ([], [])
+    return Suspects(
+        [(examples[one].path, examples[other].path) for one, other in pairs],
+        [WrongLabel(examples[row].path, examples[row].label, classes[label]) for row, label in wrong],
+        [examples[row] for row in strays],
+    )
+
+
+def near_duplicates(features: Tensor, sketches: np.ndarray) -> list[tuple[int, int]]:
+    """Features propose pairs and pixels confirm them, since two pictures of one thing have close features too."""
+    points = F.normalize(features)
+    shapes = torch.from_numpy(sketches).flatten(1).float()
+    shapes = F.normalize(shapes - shapes.mean(1, keepdim=True))
+    found = {}
+    for column in FaissSearch.of(points)(points, 8)[1].T:
+        correlations = (shapes * shapes[column]).sum(1)
+        for row in (correlations > COPY_CORRELATION).nonzero()[:, 0].tolist():
+            if row != (other := int(column[row])):
+                found[min(row, other), max(row, other)] = float(correlations[row])
+    return sorted(found, key=lambda pair: -found[pair])
+
+
+def misfits(features: Tensor, labels: Tensor) -> tuple[list[tuple[int, int]], list[int]]:
+    """Rows that are typical of another class and not of their own, with that class; and rows unlike any class.
+
+    Each image is compared with its class's mean without it, corrected for class size as in the gate. An image that is
+    alone in its class is never flagged.
+    """
+    points, counts = F.normalize(features - features.mean(0)), labels.bincount()
+    sums = points.new_zeros(len(counts), points.shape[1]).index_add_(0, labels, points)
+    judged = counts[labels] > 1
+    if judged.sum() < 10:
+        return [], []
+    own, rarity = F.cosine_similarity(points, sums[labels] - points), 1 / (counts[labels] - 1).clamp_min(1)
+    centred = rarity[judged] - rarity[judged].mean()
+    slope = (-(centred @ own[judged]) / (centred @ centred + 1e-6)).clamp_min(0)
+    own = own + slope * rarity
+
+    cosines, classes = FaissSearch.of(F.normalize(sums))(points, 2)
+    second = (classes[:, :1] == labels[:, None]).long()
+    rivals, rival = classes.gather(1, second)[:, 0], 1 - cosines.gather(1, second)[:, 0] / 2
+    middle = own[judged].median()
+    spread = (1.4826 * (own[judged] - middle).abs().median()).clamp_min(1e-3)
+    margin, typical = (rival - own) / spread, rival > middle - 2.5 * spread
+    wrong = judged & typical & (margin > WRONG_LABEL_MARGIN)
+    distance = (middle - torch.maximum(own, rival)) / spread
+    # With one other image in the class, nothing says which of the two is the stray.
+    stray = (counts[labels] > 3) & (distance > STRAY_DISTANCE)
+    return (
+        [(row, int(rivals[row])) for row in margin.argsort(descending=True).tolist() if wrong[row]],
+        [row for row in distance.argsort(descending=True).tolist() if stray[row]],
+    )
