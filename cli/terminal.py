@@ -88,9 +88,8 @@ def showing_progress(bars: bool = True) -> Iterator[None]:
             display.remove_task(tasks.pop(event.task))
         elif not console.is_terminal and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
             task, logged = next(task for task in display.tasks if task.id == tasks[event.task]), time.monotonic()
-            console.print(
-                f"{task.description}: {event.done}/{event.total}, {task.speed or 0:.1f}/s, {task.time_remaining or 0:.0f} s left"
-            )
+            pace = f"{task.speed or 0:.1f}/s, {task.time_remaining or 0:.0f} s left"
+            console.print(f"{task.description}: {event.done}/{event.total}, {pace}")
 
     if not display.disable:
         display.start()

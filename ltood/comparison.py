@@ -139,7 +139,7 @@ class _Trainer:
         seconds += time.perf_counter() - start
 
         held = held_out_evaluation(model)
-        figures = {name: group and group.accuracy for name, group in held.groups.items()}
+        figures = {name: group.accuracy if group else None for name, group in held.groups.items()}
         figures |= {"balanced": held.balanced_accuracy, "seconds": seconds, "auroc": None, "test_balanced": None}
         unreadable = dict(dataset.unreadable)
         if self.ood:

@@ -41,6 +41,11 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled, cache_enabled=False)
 
 
+def fused_attention_pays(device: torch.device) -> bool:
+    """torch's fused attention is the faster kind, except in bf16 on a CPU."""
+    return device.type == "cuda" or compute_dtype(device) == torch.float32
+
+
 def use_one_thread() -> None:
     """For a worker thread: whole images per core beat every core sharing each small matrix."""
     torch.get_num_threads()  # runs this thread's lazy set-up now, or it would undo the next line later

@@ -71,14 +71,14 @@ class Member:
         """Each head and what it trains on."""
         yield self.head, self.trained
         for fold, probe in enumerate(self.probes):
-            yield probe, self.trained.where(self.folds != fold)
+            yield probe, self.trained.where(np.asarray(self.folds) != fold)
 
     def trials(self) -> Iterator[tuple[Head, Bank]]:
         """Heads, each with images that it did not train on."""
         if self.held is not None:
             yield self.head, self.held
         for fold, probe in enumerate(self.probes):
-            yield probe, self.trained.where(self.folds == fold)
+            yield probe, self.trained.where(np.asarray(self.folds) == fold)
 
     @torch.no_grad()
     def probabilities(self, head: Head, inputs: Tensor, seen: Evidence) -> Tensor:

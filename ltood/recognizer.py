@@ -136,7 +136,7 @@ class Model:
         return torch.cat(self.score_parts(seen), 1).sum(1)
 
     def probabilities(self, inputs: Sequence[Tensor], seen: Sequence[Evidence]) -> Tensor:
-        each_member = [member.probabilities(member.head, *given) for member, *given in zip(self.members, inputs, seen)]
+        each_member = [one.probabilities(one.head, x, evidence) for one, x, evidence in zip(self.members, inputs, seen)]
         if len(each_member) == 1:
             return each_member[0]
         stacked = torch.stack(each_member)

@@ -160,7 +160,8 @@ def _restore_pixels(member: Member, data: StrPath | None) -> None:
     """Read the member's images again, from `data` or from where they were, and match them by content."""
     assert member.held is not None
     examples = (read_labelled(data) if data else member.trained.examples) + member.held.examples
-    found = read_bank(member.trunk, examples, {}, "Reading images")
+    present = [example for example in examples if Path(example.path).is_file()]
+    found = read_bank(member.trunk, present, {}, "Reading images") if present else Bank(torch.empty(0), [], [])
     rows = {digest: row for row, digest in enumerate(found.digests)}
 
     def restored(bank: Bank) -> Bank:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import tee
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
@@ -203,6 +203,9 @@ class Scoring:
                 yield Judged(result_from_json(fields), chances, digest)
 
 
-def result_from_json(fields: dict) -> Result:
-    lists = {"alternatives": tuple(map(tuple, fields["alternatives"])), "candidates": tuple(fields["candidates"])}
+def result_from_json(fields: dict[str, Any]) -> Result:
+    lists: dict[str, Any] = {
+        "alternatives": tuple(map(tuple, fields["alternatives"])),
+        "candidates": tuple(fields["candidates"]),
+    }
     return Result(**fields | lists)

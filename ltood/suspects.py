@@ -92,7 +92,7 @@ def misfits(features: Tensor, labels: Tensor) -> tuple[list[tuple[int, int]], li
     second = (classes[:, :1] == labels[:, None]).long()
     rivals, rival = classes.gather(1, second)[:, 0], 1 - cosines.gather(1, second)[:, 0] / 2
     middle = own[judged].median()
-    spread = (1.4826 * (own[judged] - middle).abs().median()).clamp_min(1e-3)
+    spread = (1.4826 * (own[judged] - middle).abs().median()).clamp_min(0.03)
     margin, typical = (rival - own) / spread, rival > middle - 2.5 * spread
     wrong = judged & typical & (margin > WRONG_LABEL_MARGIN)
     distance = (middle - torch.maximum(own, rival)) / spread

@@ -1,6 +1,9 @@
 """Helpers for the benchmark scripts."""
 
 import csv
+import os
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -34,6 +37,23 @@ def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def run_ltood(*words: object, status: int = 0, **environment: object) -> tuple[float, float]:
+    """Seconds and peak megabytes of one command, on Linux."""
+    # Measured from a small parent, since a process starts with its parent's peak.
+    watcher = (
+        "import resource, subprocess, sys, time; start = time.perf_counter();"
+        "code = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode;"
+        "print(code, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    )
+    command = [sys.executable, "-c", watcher, sys.executable, "-m", "ltood", *map(str, words)]
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    done = subprocess.run(command, capture_output=True, text=True, env=variables)
+    code, taken, memory = map(float, done.stdout.split())
+    if code != status:
+        raise RuntimeError(done.stderr)
+    return taken, memory
 
 
 def print_header(*columns: str) -> None:

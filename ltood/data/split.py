@@ -47,7 +47,7 @@ def hold_out(labels: np.ndarray, units: np.ndarray, share: float, seed: int) -> 
     counts = np.bincount(labels)
     by_size = np.argsort(-counts, kind="stable")
     wanted = np.zeros_like(counts)
-    wanted[by_size] = np.diff(np.ceil(np.cumsum(counts[by_size]) * share), prepend=0)
+    wanted[by_size] = np.diff(np.ceil(np.cumsum(counts[by_size]) * share - 1e-9), prepend=0)
     taken = np.zeros_like(counts)
     held = np.zeros(len(labels), bool)
     for rows in _shuffled_units(units, seed):

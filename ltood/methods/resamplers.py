@@ -1,4 +1,4 @@
-"""`resample`: a new training set of features and labels for stage 1, through imbalanced-learn where it has the method."""
+"""`resample`: new features and labels for stage 1, through imbalanced-learn where it has the method."""
 
 from collections.abc import Callable
 from typing import Any

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ltood import hardware
 from ltood.config import Config
 from ltood.errors import LtoodError, first_line, nearest
 
@@ -36,6 +37,13 @@ class Backbone(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.pool(self.maps(pixels))
+
+    def ready_for(self, device: torch.device) -> "Backbone":
+        """On `device`, with the attention kernel that is fastest there."""
+        for layer in self.modules():
+            if hasattr(layer, "fused_attn") and not hardware.fused_attention_pays(device):
+                layer.fused_attn = False  # type: ignore[assignment]
+        return self.to(device)
 
     def tune_last(self, blocks: int | str) -> None:
         """Freeze all but the last `blocks`, as timm groups them, and what follows those."""

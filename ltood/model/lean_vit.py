@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ltood import hardware
 from ltood.model.backbone import Backbone
 
 Layer = Callable[[Tensor], Tensor]
@@ -49,8 +50,7 @@ class LeanVit:
         self.patch = kernel.shape[-1]
         self.project = _linear(kernel.flatten(1), self.weights["patch_embed.proj.bias"], torch.float32)
         self.blocks = [self._block(f"blocks.{number}.") for number in range(shape.depth)]
-        # torch's fused attention is the faster one, except in bf16 on a CPU.
-        self.fused_attention = device.type == "cuda" or dtype == torch.float32
+        self.fused_attention = hardware.fused_attention_pays(device)
 
     def _block(self, prefix: str) -> tuple[Layer, Layer, Layer, Layer]:
         def pair(name: str) -> tuple[Tensor, Tensor]:

@@ -57,7 +57,7 @@ class Trunk:
         with torch.random.fork_rng(devices=[]):
             backbone = create_backbone(self.config, load_weights=False)
         backbone.load_state_dict(self.state)
-        return backbone.to(self.device)
+        return backbone.ready_for(self.device)
 
     def encode(self, sources: Iterable[Source], views: int = 1, cached: bool = False) -> Generator[Encoded, None, None]:
         """One result per source, in order. With `cached`, files are looked up in the feature cache and added to it."""

@@ -75,12 +75,12 @@ def calibrate(member: Member) -> Calibration:
     balance = torch.from_numpy(weights).float()
     member.reset_scorer()
 
-    own, sizes, logits = [], [], []
+    own, sizes, logits, done = [], [], [], 0
     stride = temperature_stride(len(labels), len(member.classes))
     for head, inputs, trial_labels in trials:
         for chunk, seen, truth in head.see_all(inputs, trial_labels):
-            skipped = -sum(map(len, own)) % stride
-            logits.append(head.auxiliary(chunk, seen)[skipped::stride].cpu().clone())
+            logits.append(head.auxiliary(chunk, seen)[-done % stride :: stride].cpu().clone())
+            done += len(chunk)
             own.append(member.scorer.own_affinities(seen, truth).cpu())
             sizes.append(seen.index.counts[truth].cpu())
     member.scorer.fit_slopes(torch.cat(own), torch.cat(sizes), balance)

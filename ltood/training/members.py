@@ -81,7 +81,7 @@ def _trainable_backbone(config: Config, seed: int, device: torch.device) -> Back
         backbone = create_backbone(config)
     backbone.tune_last(config.tuned_blocks)
     torch.backends.cudnn.benchmark |= device.type == "cuda"
-    return backbone.to(device)
+    return backbone.ready_for(device)
 
 
 def _embedded(trunk: Trunk, inputs: Inputs, task: str) -> Inputs:

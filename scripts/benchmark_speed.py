@@ -1,0 +1,163 @@
+"""ltood beside a baseline, in the same run. It uses a GPU if there is one.
+
+    python scripts/benchmark_speed.py DATA [--only score decode start train commands finetune pascl]
+
+DATA holds train/ and test/, and outliers/ for the pascl row.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import timm_baseline
+from common import print_header, print_row, run_ltood, seconds
+from PIL import Image
+
+import ltood
+from ltood import events
+from ltood.data.files import ImageFiles
+from ltood.data.images import read_image
+from ltood.data.labelled import read_labelled
+from ltood.data.resizing import to_square
+
+CORES = os.cpu_count() or 1
+ON_GPU = timm_baseline.DEVICE == "cuda"
+
+
+def compare(work: str, baseline: float, ours: float, unit: str = "s") -> None:
+    print_row([work, f"{baseline:.3g} {unit}", f"{ours:.3g} {unit}", f"{baseline / ours:.1f}x"])
+
+
+def best(work: Callable[[], object], repeats: int = 3) -> float:
+    return min(seconds(work) for _ in range(repeats))
+
+
+def python(*words: object) -> None:
+    subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True)
+
+
+def photos(data: Path, folder: Path, count: int) -> list[str]:
+    """12-megapixel JPEGs: test images enlarged, with grain so that they weigh what a camera's files do."""
+    grain, paths = np.random.default_rng(0).integers(-6, 7, (3000, 4000, 1), np.int16), []
+    for number, path in zip(range(count), ImageFiles([data / "test"])):
+        pixels = np.asarray(read_image(path).image.resize((4000, 3000))) + grain
+        paths.append(str(folder / f"photo-{number}.jpg"))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(paths[-1], quality=90)
+    return paths
+
+
+def score(data: Path, folder: Path) -> None:
+    model, network = ltood.load(folder / "model"), timm_baseline.create(100)
+    small, large = list(ImageFiles([data / "test"]))[:256], photos(data, folder, 4) * 12
+    for name, paths in (("test images", small), ("12-megapixel JPEGs", large)):
+        paths *= 20 if ON_GPU else 1
+        options = (CORES // 2, CORES) if ON_GPU else (0, 1)
+        baseline = min(seconds(partial(timm_baseline.classify, network, paths, workers)) for workers in options)
+        ours = best(partial(model.score, paths), 2)
+        compare(f"score {name}, per image", 1000 * baseline / len(paths), 1000 * ours / len(paths), "ms")
+
+
+def decode(data: Path, folder: Path) -> None:
+    paths = photos(data, folder, 4)
+    baseline = best(lambda: [Image.open(path).convert("RGB").resize((224, 224)) for path in paths])
+    ours = best(lambda: [to_square(read_image(path, 224).image, 224, "pad") for path in paths])
+    compare(f"decode a 12-megapixel JPEG of {os.path.getsize(paths[0]) / 1e6:.1f} MB", 250 * baseline, 250 * ours, "ms")
+
+
+def start(data: Path, folder: Path) -> None:
+    torch_import, image = best(lambda: python("-c", "import torch")), next(iter(ImageFiles([data / "test"])))
+    compare("--help, against import torch", torch_import, best(lambda: run_ltood("--help")))
+    compare("a usage error, against import torch", torch_import, best(lambda: run_ltood("score", status=2)))
+    baseline = best(lambda: python(timm_baseline.__file__, image))
+    compare("one image from a cold start", baseline, best(lambda: run_ltood("score", folder / "model", image)))
+
+
+def train(data: Path, folder: Path) -> None:
+    command = ("train", data / "train", "--out", folder / "again", "--recipe", "fast", "--overwrite")
+    first, memory = run_ltood(*command, LTOOD_CACHE_DIR=folder / "cache")
+    again, _ = run_ltood(*command, "--set", "loss=focal", LTOOD_CACHE_DIR=folder / "cache")
+    trunk, paths = ltood.load(folder / "again").members[0].trunk, list(ImageFiles([data / "train"]))
+    sample = paths[:: max(1, len(paths) // 1000)]
+    one_pass = seconds(lambda: list(trunk.encode(sample))) * len(paths) / len(sample)
+    compare(f"first train, in {memory:.0f} MB, against one backbone pass", one_pass, first)
+    compare("train again, against the first run", first, again)
+    varied = "classifier=auxiliary,crt,ncm,knn,tau-norm,lws"
+    six, _ = run_ltood(
+        "compare", data / "train", "--recipe", "fast", "--vary", varied, LTOOD_CACHE_DIR=folder / "cache"
+    )
+    compare("compare six classifiers, against train again", again, six)
+
+
+def commands(data: Path, folder: Path) -> None:
+    model, image = folder / "model", next(iter(ImageFiles([data / "test"])))
+    for words in (
+        ("demo", "--out", folder / "demo"),
+        ("inspect", data / "train"),
+        ("inspect", data / "train", "--deep"),
+        ("eval", model, data / "test"),
+        ("report", model, "--html", folder / "report.html"),
+        ("explain", model, image),
+        ("discover", model, data / "ood"),
+        ("export", model, "--out", folder / "model.onnx"),
+        ("stage2", model),
+        ("index", model),
+        ("calibrate", model, data / "test"),
+        ("ensemble", model, model, "--out", folder / "ensemble"),
+    ):
+        taken, memory = run_ltood(*words)
+        print_row([words[0] + " --deep" * ("--deep" in words), "", f"{taken:.1f} s", f"{memory:.0f} MB"])
+
+
+def finetune(data: Path, folder: Path) -> None:
+    examples, epochs = read_labelled(data / "train"), 10 if ON_GPU else 1
+    labels = np.unique([one.label for one in examples], return_inverse=True)[1].tolist()
+    baseline = seconds(lambda: timm_baseline.finetune([one.path for one in examples], labels, epochs, 96, CORES))
+    ours = seconds(
+        lambda: ltood.train(data / "train", folder / "tuned", recipe="finetune", settings={"epochs": epochs})
+    )
+    compare(f"finetune for {epochs} epochs, end to end", baseline, ours)
+
+
+def pascl(data: Path, folder: Path) -> None:
+    stamps: list[float] = []
+
+    def stamp(event: events.Progress | events.Note) -> None:
+        if isinstance(event, events.Progress) and event.task == "Stage 1":
+            stamps.append(time.perf_counter())
+
+    run = partial(ltood.train, data / "train", folder / "pascl", recipe="pascl", outliers=data / "outliers")
+    whole = seconds(lambda: run(progress=stamp))
+    print_row(
+        [
+            "pascl: an epoch, and the whole run",
+            "",
+            f"{(stamps[-1] - stamps[len(stamps) // 2]) / 100:.2f} s",
+            f"{whole:.0f} s",
+        ]
+    )
+
+
+PARTS = {part.__name__: part for part in (score, decode, start, train, commands, finetune, pascl)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS)[: None if ON_GPU else -2])
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        ltood.train(args.data / "train", Path(name, "model"), recipe="fast")
+        print_header("work", "baseline", "ltood", "gain")
+        for part in args.only:
+            PARTS[part](args.data, Path(name))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from scipy.spatial.distance import cdist
+from sklearn.covariance import shrunk_covariance
+
+from ltood.config import Config
+from ltood.gate import search
+from ltood.gate.index import FeatureIndex
+from ltood.gate.scores import SCORES, Evidence, Scorer
+from ltood.metrics import Roc
+
+
+def cloud(counts, width, seed=0, noise=0.5):
+    centres = torch.randn(len(counts), width, generator=torch.Generator().manual_seed(99))
+    labels = torch.repeat_interleave(torch.tensor(counts))
+    return centres[labels] + noise * torch.randn(
+        len(labels), width, generator=torch.Generator().manual_seed(seed)
+    ), labels
+
+
+def test_scores_match_their_formulas():
+    features, labels = cloud([60, 30, 10], 6)
+    queries, logits = cloud([2, 2, 2], 6, seed=1)[0], cloud([6], 3)[0]
+    units, asked = F.normalize(features).numpy(), F.normalize(queries).numpy()
+    means = np.stack([units[labels == k].mean(0) for k in range(3)])
+    precision = np.linalg.inv(shrunk_covariance(np.cov((units - means[labels]).T, bias=True), 0.1))
+    root, centre, top = np.linalg.cholesky(precision), means.mean(0), logits.softmax(1).amax(1)
+    expected = {
+        "energy": -logits.exp().sum(1).log(),
+        "msp": ((1 - top) / top).log(),
+        "ncm": cdist(asked, means, "cosine").min(1) - 1,
+        "knn": np.sort(cdist(asked, units, "cosine"))[:, 4] - 1,
+        "mahalanobis": cdist(asked, means, "mahalanobis", VI=precision).min(1),
+        "whitened": cdist((asked - centre) @ root, (means - centre) @ root, "cosine").min(1) - 1,
+    }
+    seen = Evidence(queries, logits, FeatureIndex.of(features, labels))
+    for name in SCORES:
+        assert np.allclose(Scorer(Config(score=name), False)(seen)[:, 0], expected[name], atol=1e-3), name
+
+
+@pytest.mark.parametrize("counts", [[4, 3, 2], [1, 1, 1]])
+def test_mahalanobis_is_sound_with_fewer_images_than_dimensions(counts):
+    index = FeatureIndex.of(*cloud(counts, 200))
+    known, unknown = cloud([30] * 4, 200, seed=1)[0].split(90)
+    scores = [Scorer(Config(score="mahalanobis"), False)(Evidence(x, x, index))[:, 0].numpy() for x in (known, unknown)]
+    assert Roc.of(*scores).auroc() == 1
+
+
+def test_the_size_correction_makes_rare_classes_look_as_familiar_as_common_ones():
+    counts = [100] * 5 + [2] * 5
+    index = FeatureIndex.of(*cloud(counts, 100, noise=1))
+    features, labels = cloud([100] * 10, 100, seed=1, noise=1)
+    seen, scorer = Evidence(features, features, index), Scorer(Config(score="ncm"), False)
+
+    def rare_minus_common():
+        scores = scorer(seen)
+        return float((scores[500:].mean() - scores[:500].mean()) / scores[:500].std())
+
+    assert rare_minus_common() > 2
+    scorer.fit_slopes(scorer.own_affinities(seen, labels), index.counts[labels], torch.full((1000,), 1e-3))
+    assert abs(rare_minus_common()) < 0.1
+
+
+def test_a_large_index_turns_approximate_and_survives_saving(monkeypatch):
+    monkeypatch.setattr(search, "APPROXIMATE_FROM", 3000)
+    points, queries = (F.normalize(cloud([count] * 30, 16, seed)[0]) for seed, count in enumerate((120, 5)))
+    assert search.FaissSearch.of(points[:2999]).exact
+    approximate = search.FaissSearch.from_bytes(search.FaissSearch.of(points).to_bytes())
+    assert not approximate.exact
+    assert (approximate(queries, 1)[1] == search.TorchSearch(points)(queries, 1)[1]).float().mean() > 0.9
+    distances, rows = approximate(queries, 2000)  # more than the searched lists hold
+    assert rows.min() >= 0 and distances.max() <= 4
