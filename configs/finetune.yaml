@@ -6,3 +6,5 @@ backbone_lr: 2.0e-5
 warmup: 0.1
 head_scale: 25
 feature_noise: 0
+aux_lr: 1.0e-4
+discriminant: false

@@ -7,6 +7,7 @@ import torch
 
 from ltood.data.images import Source
 from ltood.errors import LtoodError
+from ltood.gate.scorer import ALLOWANCE
 from ltood.recognizer import Model, each
 from ltood.scoring import Result
 
@@ -39,7 +40,7 @@ def explain(model: Model, image: Source, *, keep: float = 0.95, neighbours: int 
     parts = {
         name if len(model.members) == 1 else f"member {number}: {name}": value
         for number, (member, values) in enumerate(zip(model.members, model.score_parts(seen)), 1)
-        for name, value in zip(member.scorer.names, values[0].tolist())
+        for name, value in zip((*member.scorer.names, ALLOWANCE), values[0].tolist())
     }
 
     def nearest(search: str, count: int) -> dict[int, float]:

@@ -11,7 +11,8 @@ from ltood.bank import Bank
 from ltood.config import Config
 from ltood.data.store import Inputs
 from ltood.gate.index import FeatureIndex
-from ltood.gate.scores import Evidence, Scorer
+from ltood.gate.scorer import Scorer
+from ltood.gate.scores import Evidence
 from ltood.methods.classifiers import CLASSIFIERS, Classifier
 from ltood.model.branch import Branch, in_chunks
 from ltood.model.trunk import Trunk

@@ -26,10 +26,19 @@ from ltood.training.dataset import Dataset
 from ltood.training.members import split, train_member
 
 Settings = Mapping[str, Any] | None
-# What `add` takes from the defaults, in place of the schedule that tuned a backbone.
-NECK_KEYS = (
-    "tuned_blocks epochs steps batch_size optimizer lr weight_decay schedule warmup average augment rotation_weight"
-)
+# After tuning a backbone, `add` only nudges the neck: features that were trained on are too clean to relearn it from.
+NUDGE = {
+    "tuned_blocks": 0,
+    "epochs": None,
+    "steps": 200,
+    "lr": 1e-4,
+    "optimizer": "adamw",
+    "schedule": "cosine",
+    "warmup": 0,
+    "average": 0,
+    "augment": "none",
+    "rotation_weight": 0,
+}
 
 
 def stage2(
@@ -102,10 +111,12 @@ def add(
             trained, held = split(new, config.holdout, old.seed)
             known = old.trained + trained
             val = (old.held + held).fit_for_calibrating(known.classes(), known)
-            config = config.changed(**{key: Config.model_fields[key].default for key in NECK_KEYS.split()})
+            config = config.changed(**NUDGE)
         elif old.held is not None:
             events.note("Calibrating by cross-fitting, since the earlier validation images do not cover the new ones.")
-        member = train_member(Dataset(old.trunk, known, old.outliers, val), config, old.seed)
+        member = train_member(
+            Dataset(old.trunk, known, old.outliers, val), config, old.seed, earlier=None if old.config.frozen else old
+        )
         member.config = old.config
         sizes, added = (
             dict(zip(old.classes, old.class_sizes)),

@@ -8,22 +8,23 @@ import numpy as np
 from ltood import events
 from ltood.errors import LtoodError
 
-IMAGES_PER_POOL = 4
+IMAGES_PER_CLASS = 4  # a class with this many held-out images speaks for itself
+MAX_POOLED_WEIGHT = 0.01
 
 
 def class_balanced_weights(labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Weights for held-out images that sum to 1 and make every class count the same.
 
-    A class with too few of them shares a pool with the classes nearest in size, which also speaks for classes that
-    have none. The rarest pool is thereby the only place where one image can weigh much.
+    A class with too few of them, or none, shares a pool with the classes nearest in size. A pool grows until no
+    single image weighs enough to set the threshold alone.
     """
     held = np.bincount(labels, minlength=len(counts))
-    pools, pool, filled = np.zeros(len(counts), np.int64), 0, 0
+    pools, pool, members, filled = np.zeros(len(counts), np.int64), 0, 0, 0
     for label in np.argsort(counts, kind="stable"):
         pools[label] = pool
-        filled += held[label]
-        if filled >= IMAGES_PER_POOL:
-            pool, filled = pool + 1, 0
+        members, filled = members + 1, filled + held[label]
+        if filled >= members * min(IMAGES_PER_CLASS, 1 / (MAX_POOLED_WEIGHT * len(counts))):
+            pool, members, filled = pool + 1, 0, 0
     pools = pools.clip(max=max(0, pool - 1))  # an unfilled last pool joins the one before
     return (np.bincount(pools) / np.bincount(pools, held))[pools[labels]] / len(counts)
 

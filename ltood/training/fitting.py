@@ -89,9 +89,9 @@ def calibrate(member: Member) -> Calibration:
     parts, outcomes = [], []
     for head, inputs, trial_labels in trials:
         for chunk, seen, truth in head.see_all(inputs, trial_labels):
-            parts.append(member.scorer(seen).cpu())
+            parts.append(member.scorer.raw_scores(seen).cpu())
             outcomes.append(outcome(member.probabilities(head, chunk, seen), truth))
-    scores = member.scorer.standardise(torch.cat(parts), balance).sum(1)
+    scores = member.scorer.fit_scale(torch.cat(parts, 1), balance)
     return calibration_of(scores, weights, labels, outcomes)
 
 

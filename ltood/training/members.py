@@ -32,9 +32,14 @@ def split(known: Bank, share: float, seed: int) -> tuple[Bank, Bank]:
 
 
 def train_member(
-    dataset: Dataset, config: Config, seed: int, folder: Path | None = None, split_seed: int | None = None
+    dataset: Dataset,
+    config: Config,
+    seed: int,
+    folder: Path | None = None,
+    split_seed: int | None = None,
+    earlier: Member | None = None,
 ) -> Member:
-    """Checkpoints go into `folder`."""
+    """Checkpoints go into `folder`. With `earlier`, its main branch is the starting point."""
     split_seed = seed if split_seed is None else split_seed
     trained, held, folds = dataset.known, dataset.val, None
     classes, device = trained.classes(), dataset.trunk.device
@@ -48,12 +53,13 @@ def train_member(
         raise LtoodError(NOTHING_TO_HOLD_OUT)
     outliers = dataset.outliers
     backbone = None if config.frozen else _trainable_backbone(config, seed, device)
+    start = earlier and (earlier.head.main, [classes.index(name) for name in earlier.classes])
 
     def fit(bank: Bank, name: str, task: str) -> tuple[Head, list[int] | None]:
         checkpoint = Checkpoint(folder / f"{name}.safetensors") if folder else None
         labels = bank.labels(classes)
         main, levels = train_main_branch(
-            config, bank.inputs, labels, outliers, backbone, seed, device, task, checkpoint
+            config, bank.inputs, labels, outliers, backbone, seed, device, task, checkpoint, start
         )
         return Head(main), levels
 

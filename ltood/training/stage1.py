@@ -15,7 +15,7 @@ from ltood.methods.contrastive import CONTRASTIVE, tail_classes
 from ltood.methods.losses import remaining_log_prior
 from ltood.methods.resamplers import RESAMPLERS
 from ltood.model.backbone import Backbone
-from ltood.model.branch import Branch, CosineClassifier, class_means, in_chunks
+from ltood.model.branch import Branch, CosineClassifier, class_means, features_of, in_chunks
 from ltood.training.batches import Batches
 from ltood.training.checkpoint import Checkpoint
 from ltood.training.loop import optimise
@@ -42,8 +42,12 @@ def train_main_branch(
     device: torch.device,
     task: str,
     checkpoint: Checkpoint | None = None,
+    earlier: tuple[Branch, list[int]] | None = None,
 ) -> tuple[Branch, list[int] | None]:
-    """The trained branch, and the curriculum's levels if it had one. A `backbone` trains in place."""
+    """The trained branch, and the curriculum's levels if it had one. A `backbone` trains in place.
+
+    `earlier` is a branch to start from, with the numbers that its classes have now.
+    """
     tail = tail_classes(torch.bincount(labels), config.tail_share)
     if isinstance(inputs, Tensor):
         resampled = RESAMPLERS[config.resample](inputs.numpy(), labels.numpy(), seed)
@@ -51,7 +55,9 @@ def train_main_branch(
     width = inputs[:1].shape[1] if backbone is None else backbone.width
     with seeded(seed):
         branch = Branch(config, width, len(tail), backbone if config.branch_at == "input" else None).to(device)
-        if backbone is None or config.weights != "random":
+        if earlier is not None:
+            _start_from_branch(branch, *earlier, inputs, labels)
+        elif backbone is None or config.weights != "random":
             _start_from_class_means(branch, backbone, inputs, labels)
         contrastive = CONTRASTIVE[config.contrastive](config, width, len(tail))
         second_views = "all" if config.second_views == "all" else contrastive.second_views
@@ -80,3 +86,14 @@ def _start_from_class_means(branch: Branch, backbone: Backbone | None, inputs: I
         features = norm.eval()(features)
     if isinstance(branch.classifier, CosineClassifier):
         branch.classifier.weight.copy_(F.normalize(class_means(features, labels, classes)))
+
+
+@torch.no_grad()
+def _start_from_branch(branch: Branch, earlier: Branch, rows: list[int], inputs: Inputs, labels: Tensor) -> None:
+    branch.neck.load_state_dict(earlier.neck.state_dict())
+    means = F.normalize(class_means(features_of(branch.eval(), inputs), labels, len(branch.log_prior)))
+    branch.classifier.get_parameter("weight").copy_(
+        means * earlier.classifier.get_parameter("weight").norm(dim=1).mean()
+    )
+    for new, old in zip(branch.classifier.parameters(), earlier.classifier.parameters()):
+        new[rows] = old

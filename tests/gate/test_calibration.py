@@ -30,10 +30,10 @@ def test_p_values_and_the_threshold_agree(images, keep):
 
 
 def test_rare_classes_weigh_as_much_as_common_ones_and_the_rarest_are_pooled():
-    labels = np.repeat([0, 1, 2], [100, 3, 1])
+    labels = np.repeat([0, 1, 2], [100, 9, 3])
     weights = class_balanced_weights(labels, np.array([1000, 30, 10, 2]))
     assert weights[:100].sum() == pytest.approx(1 / 4)
-    assert weights[100:].tolist() == pytest.approx([3 / 16] * 4)  # they also speak for the class with none
+    assert weights[100:].tolist() == pytest.approx([3 / 48] * 12)  # they also speak for the class with none
 
 
 def test_the_rate_holds_on_average_over_classes():

@@ -8,7 +8,8 @@ from sklearn.covariance import shrunk_covariance
 from ltood.config import Config
 from ltood.gate import search
 from ltood.gate.index import FeatureIndex
-from ltood.gate.scores import SCORES, Evidence, Scorer
+from ltood.gate.scorer import Scorer
+from ltood.gate.scores import SCORES, Evidence
 from ltood.metrics import Roc
 
 
@@ -48,19 +49,20 @@ def test_mahalanobis_is_sound_with_fewer_images_than_dimensions(counts):
     assert Roc.of(*scores).auroc() == 1
 
 
-def test_the_size_correction_makes_rare_classes_look_as_familiar_as_common_ones():
+def test_the_size_correction_has_rare_classes_rejected_as_seldom_as_common_ones():
     counts = [100] * 5 + [2] * 5
     index = FeatureIndex.of(*cloud(counts, 100, noise=1))
     features, labels = cloud([100] * 10, 100, seed=1, noise=1)
     seen, scorer = Evidence(features, features, index), Scorer(Config(score="ncm"), False)
 
-    def rare_minus_common():
-        scores = scorer(seen)
-        return float((scores[500:].mean() - scores[:500].mean()) / scores[:500].std())
-
-    assert rare_minus_common() > 2
-    scorer.fit_slopes(scorer.own_affinities(seen, labels), index.counts[labels], torch.full((1000,), 1e-3))
-    assert abs(rare_minus_common()) < 0.1
+    weights = torch.full((1000,), 1e-3)
+    plain = scorer.fit_scale(scorer.raw_scores(seen), weights)
+    scorer.fit_slopes(scorer.own_affinities(seen, labels), index.counts[labels], weights)
+    fair = scorer.fit_scale(scorer.raw_scores(seen), weights)
+    assert torch.equal(fair, scorer(seen).sum(1))
+    rare_shares = [(labels[scores.topk(50).indices] >= 5).float().mean() for scores in (plain, fair)]
+    assert rare_shares[0] > 0.95 and 0.3 < rare_shares[1] < 0.7
+    assert fair[500:].median() > fair[:500].median()  # below the ceiling, the plain order stays
 
 
 def test_a_large_index_turns_approximate_and_survives_saving(monkeypatch):

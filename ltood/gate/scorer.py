@@ -1,0 +1,83 @@
+"""The OOD score of a model: its parts on one scale, with an allowance for rare classes.
+
+The mean of n images lies off its class's true centre by an amount that falls as 1/n, so a rare class looks less
+familiar than it is. Adding slope/n to each affinity corrects that. But it also makes unknown images near a rare class
+look ordinary. So the corrected score rules only at the top of the scale, where images are rejected; below that, the
+plain score keeps its order.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ltood.config import Config
+from ltood.gate.scores import FUSED, FUSED_WITH_OUTLIERS, SCORES, Evidence
+
+CORRECTED_SHARE = 0.12  # of known images, from the top: the gate is fully corrected down to --keep 0.88
+ALLOWANCE = "rare-class allowance"
+
+
+class Scorer(nn.Module):
+    """Gives the parts that add up to the score, in standard deviations of held-out known images."""
+
+    slopes: Tensor
+    means: Tensor
+    spreads: Tensor
+    ceiling: Tensor  # above this, the corrected score rules
+    smallest_class: Tensor  # the correction is not carried beyond the class sizes that it was measured on
+
+    def __init__(self, config: Config, exposed: bool) -> None:
+        super().__init__()
+        self.config = config
+        fused = FUSED_WITH_OUTLIERS if exposed else FUSED
+        self.names = fused if config.score == "fused" else (config.score,)
+        for name, value in (("slopes", 0.0), ("means", 0.0), ("spreads", 1.0)):
+            self.register_buffer(name, torch.full((len(self.names),), value))
+        self.register_buffer("ceiling", torch.zeros(()))
+        self.register_buffer("smallest_class", torch.ones(()))
+
+    def forward(self, seen: Evidence) -> Tensor:
+        """One column for each of `names`, and last the allowance, which is never positive."""
+        return self._parts(self.raw_scores(seen))
+
+    def raw_scores(self, seen: Evidence) -> Tensor:
+        """Plain and corrected x image x part."""
+        rarity = 1 / torch.maximum(seen.index.counts.float(), self.smallest_class)
+        parts = []
+        for number, name in enumerate(self.names):
+            values, classes = SCORES[name].affinities(seen, self.config)
+            corrected = values + self.slopes[number] * rarity[classes]
+            parts.append(torch.stack([SCORES[name].reduce(values), SCORES[name].reduce(corrected)]))
+        return torch.stack(parts, 2)
+
+    def _scaled(self, raw: Tensor) -> Tensor:
+        return (raw - self.means) / self.spreads / len(self.names)
+
+    def _parts(self, raw: Tensor) -> Tensor:
+        plain, corrected = self._scaled(raw).unbind()
+        total = plain.sum(1, keepdim=True)
+        capped = self.ceiling - F.softplus(self.ceiling - total, beta=2)  # the plain score, bent to stay under it
+        return torch.cat([plain, torch.maximum(corrected.sum(1, keepdim=True), capped) - total], 1)
+
+    def own_affinities(self, seen: Evidence, labels: Tensor) -> Tensor:
+        """Per part, each image's affinity to its own class, or to its last candidate if the class is not one."""
+        found = (SCORES[name].affinities(seen, self.config) for name in self.names)
+        own = [torch.where(classes == labels[:, None], values, values.amin(1, True)) for values, classes in found]
+        return torch.stack([values.amax(1) for values in own], 1)
+
+    def fit_slopes(self, own: Tensor, class_sizes: Tensor, weights: Tensor) -> None:
+        """Weighted least squares of the own-class affinity on 1/n."""
+        rarity = 1 / class_sizes - weights @ (1 / class_sizes)
+        slopes = -(weights * rarity) @ (own - weights @ own) / (weights @ rarity.square() + 1e-6)
+        correctable = [self.config.size_correction and SCORES[name].correctable for name in self.names]
+        self.slopes.copy_(slopes.clamp_min(0) * torch.tensor(correctable))
+        self.smallest_class.fill_(class_sizes.min())
+
+    def fit_scale(self, raw: Tensor, weights: Tensor) -> Tensor:
+        """Fit the scale and the ceiling to `raw_scores` of held-out images, and return their scores."""
+        self.means.copy_(weights @ raw[0])
+        self.spreads.copy_((weights @ (raw[0] - self.means.cpu()).square()).sqrt().clamp_min(1e-4))
+        raw = raw.to(self.means.device)
+        ranked, order = self._scaled(raw)[1].sum(1).cpu().sort(descending=True)
+        self.ceiling.copy_(ranked[(weights[order].cumsum(0) < CORRECTED_SHARE).sum()])
+        return self._parts(raw).sum(1)
