@@ -1,2 +1,3 @@
-# A frozen DINOv2-S with a trained neck: minutes on any CPU.
-# These are the defaults in ltood/config.py, so there is nothing to change.
+# A frozen DINOv2-S with a trained neck: minutes on any CPU. Other values are the defaults in ltood/config.py.
+# Stage 1 corrects half of the class prior and stage 2 the rest, which detects unknown images better.
+tau: 0.5

@@ -24,5 +24,6 @@ outlier_share: 1
 aux_epochs: 10
 aux_as_published: true
 discriminant: false
+rare_bonus: 0
 score: msp
 holdout: 0.02

@@ -15,6 +15,7 @@ STAGE2_KEYS = (
     "aux_weight_decay",
     "aux_as_published",
     "discriminant",
+    "rare_bonus",
 )
 GATE_KEYS = ("score", "neighbours", "size_correction")
 # Keys that decide what the trunk makes of an image before any training.
@@ -22,7 +23,7 @@ TRUNK_KEYS = ("backbone", "weights", "image_size", "resize", "normalize", "small
 
 
 class Config(BaseModel):
-    """The defaults are the `fast` recipe. docs/config.md explains each key."""
+    """docs/config.md explains each key."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -87,6 +88,7 @@ class Config(BaseModel):
     aux_weight_decay: NonNegativeFloat = 5e-4
     aux_as_published: bool = False
     discriminant: bool = True
+    rare_bonus: NonNegativeFloat = 3.0
 
     # Gate
     score: str = "fused"

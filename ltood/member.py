@@ -61,7 +61,7 @@ class Member:
         self.reset_scorer()
 
     def reset_scorer(self) -> None:
-        self.scorer = Scorer(self.config, exposed=self.outliers is not None).to(self.trunk.device)
+        self.scorer = Scorer(self.config).to(self.trunk.device)
 
     @property
     def searches_images(self) -> bool:

@@ -44,7 +44,7 @@ CONDITIONS: list[tuple[str, Callable[[Config], bool], str]] = [
     ("partial asymmetric", lambda c: c.contrastive == "pascl", "contrastive=pascl"),
     ("tail_share", lambda c: c.contrastive == "pascl" and c.partial, "contrastive=pascl and partial=true"),
     ("contrastive_weight temperature", lambda c: c.contrastive != "none", "a contrastive term"),
-    ("aux_lr aux_as_published discriminant", lambda c: c.classifier == "auxiliary", "classifier=auxiliary"),
+    ("aux_lr aux_as_published discriminant rare_bonus", lambda c: c.classifier == "auxiliary", "classifier=auxiliary"),
     (
         "aux_epochs aux_steps aux_weight_decay",
         lambda c: c.classifier in ("auxiliary", "crt", "lws") or (c.classifier == "tau-norm" and c.cosine_head),
@@ -132,5 +132,6 @@ def _read_recipe(recipe: StrPath, built_in: bool = False) -> tuple[dict[str, Any
             raise LtoodError(f"the recipe {recipe} is not valid YAML: {' '.join(str(error).split())[:200]}") from error
     if not isinstance(values := values or {}, dict):
         raise LtoodError(f"the recipe {recipe} must hold 'key: value' lines")
-    base = _read_recipe(str(values.pop("base")), built_in=True)[0] if "base" in values else {}
+    base_name = values.pop("base", None if built_in else "fast")
+    base = _read_recipe(str(base_name), built_in=True)[0] if base_name else {}
     return base | values, [] if built_in else list(values)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ltood.gate.search import FaissSearch
 from ltood.model.branch import class_means
 
-SHRINKAGE = 0.1
+SHRINKAGE = 0.4
 
 
 class Whitening(nn.Module):
@@ -23,12 +23,12 @@ class Whitening(nn.Module):
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("matrix", torch.eye(width))
 
-    def fit(self, features: Tensor, labels: Tensor, means: Tensor) -> None:
+    def fit(self, features: Tensor, labels: Tensor, means: Tensor, shrinkage: float = SHRINKAGE) -> None:
         """The covariance is shrunk towards a sphere, and more so when there are fewer images than dimensions."""
         offsets = features - means[labels.to(features.device)]
         variances, directions = torch.linalg.eigh((offsets.T @ offsets).double() / len(offsets))
         width, freedom = len(variances), len(features) - len(means)
-        shrinkage = max(SHRINKAGE, 1 - freedom / width)
+        shrinkage = max(shrinkage, 1 - freedom / width)
         variances = variances.lerp(variances.mean(), shrinkage).clamp_min(1e-6 * features.square().mean() + 1e-12)
         self.centre.copy_(means.mean(0))
         self.matrix.copy_(directions * variances.rsqrt() @ directions.T)

@@ -11,9 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ltood.config import Config
-from ltood.gate.scores import FUSED, FUSED_WITH_OUTLIERS, SCORES, Evidence
+from ltood.gate.scores import FUSED, SCORES, Evidence
 
 CORRECTED_SHARE = 0.12  # of known images, from the top: the gate is fully corrected down to --keep 0.88
+SLOPE_MARGIN = 1.25  # rare classes also spread wider, so equal means still leave them rejected more often
 ALLOWANCE = "rare-class allowance"
 
 
@@ -26,11 +27,10 @@ class Scorer(nn.Module):
     ceiling: Tensor  # above this, the corrected score rules
     smallest_class: Tensor  # the correction is not carried beyond the class sizes that it was measured on
 
-    def __init__(self, config: Config, exposed: bool) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
-        fused = FUSED_WITH_OUTLIERS if exposed else FUSED
-        self.names = fused if config.score == "fused" else (config.score,)
+        self.names = FUSED if config.score == "fused" else (config.score,)
         for name, value in (("slopes", 0.0), ("means", 0.0), ("spreads", 1.0)):
             self.register_buffer(name, torch.full((len(self.names),), value))
         self.register_buffer("ceiling", torch.zeros(()))
@@ -40,13 +40,20 @@ class Scorer(nn.Module):
         """One column for each of `names`, and last the allowance, which is never positive."""
         return self._parts(self.raw_scores(seen))
 
-    def raw_scores(self, seen: Evidence) -> Tensor:
-        """Plain and corrected x image x part."""
-        rarity = 1 / torch.maximum(seen.index.counts.float(), self.smallest_class)
+    def raw_scores(self, seen: Evidence, held_out: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """Plain and corrected x image x part.
+
+        `held_out` holds the images' labels and the final head's class sizes. A cross-fitting head has smaller classes.
+        Only an image's own class is corrected for that: larger corrections elsewhere would shelter held-out images
+        more than the final head shelters new ones, and the threshold would come out too low.
+        """
         parts = []
         for number, name in enumerate(self.names):
             values, classes = SCORES[name].affinities(seen, self.config)
-            corrected = values + self.slopes[number] * rarity[classes]
+            sizes = seen.index.counts[classes]
+            if held_out is not None:
+                sizes = torch.where(classes == held_out[0][:, None], sizes, held_out[1][classes])
+            corrected = values + self.slopes[number] / torch.maximum(sizes.float(), self.smallest_class)
             parts.append(torch.stack([SCORES[name].reduce(values), SCORES[name].reduce(corrected)]))
         return torch.stack(parts, 2)
 
@@ -70,7 +77,7 @@ class Scorer(nn.Module):
         rarity = 1 / class_sizes - weights @ (1 / class_sizes)
         slopes = -(weights * rarity) @ (own - weights @ own) / (weights @ rarity.square() + 1e-6)
         correctable = [self.config.size_correction and SCORES[name].correctable for name in self.names]
-        self.slopes.copy_(slopes.clamp_min(0) * torch.tensor(correctable))
+        self.slopes.copy_(SLOPE_MARGIN * slopes.clamp_min(0) * torch.tensor(correctable))
         self.smallest_class.fill_(class_sizes.min())
 
     def fit_scale(self, raw: Tensor, weights: Tensor) -> Tensor:

@@ -88,5 +88,4 @@ SCORES = {
     "knn": Score(neighbour_cosines, last, correctable=False),
     "msp": Score(logits, softmax_odds, correctable=False),
 }
-FUSED = ("energy", "ncm", "whitened")
-FUSED_WITH_OUTLIERS = ("energy", "whitened")  # exposure pulls unknown images towards the plain class means
+FUSED = ("energy", "whitened")  # unlike plain distances, both hold up under outlier exposure

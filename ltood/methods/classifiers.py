@@ -101,7 +101,7 @@ class Discriminant(nn.Module):
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
         means = class_means(features, labels, len(self.directions))
-        self.whitening.fit(features, labels, means)
+        self.whitening.fit(features, labels, means, shrinkage=0.1)
         self.directions.copy_(F.normalize(self.whitening(means)))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -139,7 +139,10 @@ class Auxiliary(Classifier):
     def forward(self, inputs: Tensor, seen: Evidence) -> Tensor:
         untuned = seen.logits + self.branch.classifier.get_buffer("offsets")
         logits = torch.where(self.tuned, self.branch(inputs), untuned)
-        return logits if self.discriminant is None else (logits + self.discriminant(inputs)) / 2
+        if self.discriminant is not None:
+            logits = (logits + self.discriminant(inputs)) / 2
+        # As in the gate: a class learnt from few images fits new ones less well than it should.
+        return logits + self.config.rare_bonus / (seen.index.counts + 1)
 
 
 class Crt(Classifier):

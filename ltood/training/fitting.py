@@ -89,7 +89,7 @@ def calibrate(member: Member) -> Calibration:
     parts, outcomes = [], []
     for head, inputs, trial_labels in trials:
         for chunk, seen, truth in head.see_all(inputs, trial_labels):
-            parts.append(member.scorer.raw_scores(seen).cpu())
+            parts.append(member.scorer.raw_scores(seen, (truth, member.head.index.counts)).cpu())
             outcomes.append(outcome(member.probabilities(head, chunk, seen), truth))
     scores = member.scorer.fit_scale(torch.cat(parts, 1), balance)
     return calibration_of(scores, weights, labels, outcomes)

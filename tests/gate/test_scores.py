@@ -26,7 +26,7 @@ def test_scores_match_their_formulas():
     queries, logits = cloud([2, 2, 2], 6, seed=1)[0], cloud([6], 3)[0]
     units, asked = F.normalize(features).numpy(), F.normalize(queries).numpy()
     means = np.stack([units[labels == k].mean(0) for k in range(3)])
-    precision = np.linalg.inv(shrunk_covariance(np.cov((units - means[labels]).T, bias=True), 0.1))
+    precision = np.linalg.inv(shrunk_covariance(np.cov((units - means[labels]).T, bias=True), 0.4))
     root, centre, top = np.linalg.cholesky(precision), means.mean(0), logits.softmax(1).amax(1)
     expected = {
         "energy": -logits.exp().sum(1).log(),
@@ -38,14 +38,14 @@ def test_scores_match_their_formulas():
     }
     seen = Evidence(queries, logits, FeatureIndex.of(features, labels))
     for name in SCORES:
-        assert np.allclose(Scorer(Config(score=name), False)(seen)[:, 0], expected[name], atol=1e-3), name
+        assert np.allclose(Scorer(Config(score=name))(seen)[:, 0], expected[name], atol=1e-3), name
 
 
 @pytest.mark.parametrize("counts", [[4, 3, 2], [1, 1, 1]])
 def test_mahalanobis_is_sound_with_fewer_images_than_dimensions(counts):
     index = FeatureIndex.of(*cloud(counts, 200))
     known, unknown = cloud([30] * 4, 200, seed=1)[0].split(90)
-    scores = [Scorer(Config(score="mahalanobis"), False)(Evidence(x, x, index))[:, 0].numpy() for x in (known, unknown)]
+    scores = [Scorer(Config(score="mahalanobis"))(Evidence(x, x, index))[:, 0].numpy() for x in (known, unknown)]
     assert Roc.of(*scores).auroc() == 1
 
 
@@ -53,7 +53,7 @@ def test_the_size_correction_has_rare_classes_rejected_as_seldom_as_common_ones(
     counts = [100] * 5 + [2] * 5
     index = FeatureIndex.of(*cloud(counts, 100, noise=1))
     features, labels = cloud([100] * 10, 100, seed=1, noise=1)
-    seen, scorer = Evidence(features, features, index), Scorer(Config(score="ncm"), False)
+    seen, scorer = Evidence(features, features, index), Scorer(Config(score="ncm"))
 
     weights = torch.full((1000,), 1e-3)
     plain = scorer.fit_scale(scorer.raw_scores(seen), weights)
