@@ -1,5 +1,6 @@
 """The `ltood` command."""
 
+import io
 import logging
 import os
 import sys
@@ -51,6 +52,8 @@ def about(
 
 def main() -> None:
     logging.disable(logging.ERROR)  # other libraries' chatter; what fails reaches the user as one line
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell must not end the run
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
     if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:  # under torchrun, one process speaks

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from pytorch_ood import detector
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from torch import Tensor
 
 import ltood
 from ltood.bank import read_bank, unlabelled
@@ -20,28 +22,37 @@ def run_peer(model: ltood.Model, data: Path, sets: list[Path]) -> dict[str, tupl
     trunk = model.members[0].trunk
     train, test = (read_bank(trunk, read_labelled(data / part), {}, part) for part in ("train", "test"))
     unknown = [read_bank(trunk, unlabelled(ImageFiles([folder])), {}, folder.name).inputs[:] for folder in sets]
-    features, labels, known = train.inputs[:], train.labels(model.classes), test.inputs[:]
-    linear = LogisticRegression(class_weight="balanced", max_iter=2000).fit(features, labels)
-    accuracy = balanced_accuracy_score(test.labels(model.classes), linear.predict(known))
+    labels, results = train.labels(model.classes), {}
+    mean, spread = train.inputs[:].mean(0), train.inputs[:].std(0)
+    # The detectors are sensitive to how features are scaled, so the peer gets each usual way.
+    scalings = {
+        "raw": lambda x: x,
+        "unit": lambda x: 16 * F.normalize(x),
+        "standardised": lambda x: (x - mean) / spread,
+    }
+    for scaling, scale in scalings.items():
+        features, known = scale(train.inputs[:]), scale(test.inputs[:])
+        linear = LogisticRegression(class_weight="balanced", max_iter=2000).fit(features, labels)
+        accuracy = float(balanced_accuracy_score(test.labels(model.classes), linear.predict(known)))
+        for name, score in detectors(features, labels, linear).items():
+            scores = [score(x).flatten() for x in (known, *map(scale, unknown))]
+            aurocs = [roc_auc_score([0] * len(known) + [1] * len(x), torch.cat([scores[0], x])) for x in scores[1:]]
+            results[f"peer, {scaling}, {name}"] = (accuracy, aurocs)
+    return results
+
+
+def detectors(features: Tensor, labels: Tensor, linear: LogisticRegression) -> dict[str, Callable[[Tensor], Tensor]]:
     weight, bias = torch.tensor(linear.coef_).float(), torch.tensor(linear.intercept_).float()
 
-    def on_features(method: Any) -> Callable[[torch.Tensor], torch.Tensor]:
+    def fitted(method: Any) -> Callable[[Tensor], Tensor]:
         method.fit_features(features, labels)
         return method.predict_features
 
-    scorers = {
-        "relative Mahalanobis": on_features(detector.RMD(None)),
-        "Mahalanobis": on_features(detector.Mahalanobis(None)),
-        "kNN": on_features(detector.KNN(None)),
-        "ViM": on_features(detector.ViM(None, d=features.shape[1] // 2, w=weight, b=bias)),
+    return {
+        "relative Mahalanobis": fitted(detector.RMD(None)),
+        "Mahalanobis": fitted(detector.Mahalanobis(None)),
+        "kNN": fitted(detector.KNN(None)),
+        "ViM": fitted(detector.ViM(None, d=features.shape[1] // 2, w=weight, b=bias)),
         "energy": lambda x: detector.EnergyBased.score(x @ weight.T + bias),
         "MSP": lambda x: detector.MaxSoftmax.score(x @ weight.T + bias),
     }
-    results = {}
-    for name, score in scorers.items():
-        familiar = score(known).flatten()
-        aurocs = [
-            roc_auc_score([0] * len(known) + [1] * len(x), torch.cat([familiar, score(x).flatten()])) for x in unknown
-        ]
-        results[f"peer, {name}"] = (float(accuracy), aurocs)
-    return results

@@ -35,7 +35,9 @@ def walk(folder: StrPath, skipped: Counter[str], seen: set[str]) -> Iterator[str
         path = os.path.join(folder, name)
         extension = os.path.splitext(name)[1].lower()
         if os.path.isdir(path):
-            if not Path(real).is_relative_to(os.path.realpath(path)):  # a link upwards is a loop
+            if not os.access(path, os.R_OK | os.X_OK):
+                yield path  # to be reported like an unreadable file
+            elif not Path(real).is_relative_to(os.path.realpath(path)):  # a link upwards is a loop
                 yield from walk(path, skipped, seen)
         elif extension in EXTENSIONS:
             yield path

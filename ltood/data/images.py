@@ -77,7 +77,9 @@ def file_digest(path: str) -> bytes:
 def _open(path: str | os.PathLike[str]) -> io.BufferedReader:
     """Open a regular file. A pipe named like an image would block for ever."""
     if not Path(path).is_file():
-        raise UnreadableImage("not a regular file" if os.path.exists(path) else "no such file")
+        raise UnreadableImage(
+            "a folder that cannot be read, or not a regular file" if os.path.exists(path) else "no such file"
+        )
     return open(path, "rb")
 
 

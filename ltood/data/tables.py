@@ -13,8 +13,9 @@ HEADER_WITHIN = 50  # rows
 
 
 def clean_name(name: str) -> str:
-    """Names that differ only in Unicode normalisation, or in spaces around them, are one name."""
-    return unicodedata.normalize("NFC", name).strip()
+    """Names that differ only in Unicode normalisation, no-break spaces or spaces around them are one name."""
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")  # a folder's name may be any bytes
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 
 def read_table(

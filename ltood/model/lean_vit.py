@@ -24,15 +24,15 @@ class VitShape(NamedTuple):
 
 
 def plain_vit_shape(backbone: Backbone, image_size: int) -> VitShape | None:
-    """The backbone's shape if `LeanVit` gives the same output as it does, which is checked by running both."""
+    """The backbone's shape if `LeanVit` gives the same output as it does, checked by running both on the CPU."""
     from timm.models.vision_transformer import VisionTransformer
 
     network = backbone.network
     if type(network) is not VisionTransformer or not isinstance(network.norm, nn.LayerNorm):
         return None
-    device = backbone.mean.device
+    device = torch.device("cpu")
     noise = torch.Generator().manual_seed(0)
-    probe = torch.randint(256, (1, 3, image_size, image_size), generator=noise, dtype=torch.uint8).to(device)
+    probe = torch.randint(256, (1, 3, image_size, image_size), generator=noise, dtype=torch.uint8)
     try:
         shape = VitShape(len(network.blocks), network.blocks[0].attn.num_heads, network.norm.eps)
         with torch.no_grad():

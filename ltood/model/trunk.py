@@ -50,7 +50,7 @@ class Trunk:
     def of(cls, backbone: Backbone | None, config: Config, device: torch.device) -> "Trunk":
         if backbone is None:
             return cls(config, {}, None, device)
-        state = {name: weight.cpu().contiguous() for name, weight in backbone.state_dict().items()}
+        state = {name: weight.contiguous() for name, weight in backbone.cpu().state_dict().items()}
         return cls(config, state, plain_vit_shape(backbone, config.image_size), device)
 
     def backbone(self) -> Backbone:

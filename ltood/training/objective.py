@@ -49,7 +49,8 @@ class Objective(nn.Module):
         features = self.branch.neck(embedded.features)
         logits = self.branch.classifier(features).float()
 
-        per_image = LOSSES[config.loss].per_image(logits[embedded.rows], embedded.labels, batch["counts"], config)
+        classified = logits.index_select(0, embedded.rows)
+        per_image = LOSSES[config.loss].per_image(classified, embedded.labels, batch["counts"], config)
         weights = embedded.shares * batch["weights"][embedded.labels]
         loss = embedded.loss + (weights * per_image).sum() / embedded.shares.sum()
         if self.batches.outlier_size:

@@ -49,8 +49,8 @@ def test_links_are_followed_and_loops_are_not(tmp_path):
 
 
 def test_normalisation_does_not_split_a_class(tmp_path):
-    touch(tmp_path, "café/1.jpg", unicodedata.normalize("NFD", "café/2.jpg"))
-    assert sizes(tmp_path) == {"café": 2}
+    touch(tmp_path, "le café/1.jpg", unicodedata.normalize("NFD", "le café/2.jpg"), "le\xa0café/3.jpg")
+    assert sizes(tmp_path) == {"le café": 3}
 
 
 def test_split_folders_are_not_classes_but_a_train_may_be(tmp_path):
