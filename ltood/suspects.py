@@ -20,7 +20,7 @@ from ltood.model.trunk import Trunk
 from ltood.recipes import resolve
 from ltood.training.stage1 import seeded
 
-COPY_CORRELATION = 0.99
+COPY_CORRELATION = 0.995
 WRONG_LABEL_MARGIN = 2.0  # in robust standard deviations of images' similarity to their own class
 STRAY_DISTANCE = 4.0
 
@@ -63,13 +63,11 @@ def near_duplicates(features: Tensor, sketches: np.ndarray) -> list[tuple[int, i
     points = F.normalize(features)
     shapes = torch.from_numpy(sketches).flatten(1).float()
     shapes = F.normalize(shapes - shapes.mean(1, keepdim=True))
-    found = {}
-    for column in FaissSearch.of(points)(points, 8)[1].T:
-        correlations = (shapes * shapes[column]).sum(1)
-        for row in (correlations > COPY_CORRELATION).nonzero()[:, 0].tolist():
-            if row != (other := int(column[row])):
-                found[min(row, other), max(row, other)] = float(correlations[row])
-    return sorted(found, key=lambda pair: -found[pair])
+    rows, best, partners = torch.arange(len(points)), torch.zeros(len(points)), torch.zeros(len(points), dtype=torch.long)
+    for column in FaissSearch.of(points)(points, 8)[1].T:  # each copy is listed once, with its closest earlier image
+        correlations = (shapes * shapes[column]).sum(1) * (column < rows)
+        partners, best = torch.where(correlations > best, column, partners), torch.maximum(best, correlations)
+    return [(int(partners[row]), row) for row in best.argsort(descending=True).tolist() if best[row] > COPY_CORRELATION]
 
 
 def misfits(features: Tensor, labels: Tensor) -> tuple[list[tuple[int, int]], list[int]]:

@@ -58,13 +58,17 @@ def inspect(data: Path, seed: int, folder: Path) -> list[float]:
     for row in rows[-20:]:
         image, scale = Image.open(examples[row].path), rng.uniform(0.5, 1.5)
         image.resize((round(scale * image.width), round(scale * image.height))).save(copy := str(folder / f"{row}.jpg"))
-        copies.add(frozenset((copy, examples[row].path)))
+        copies.add(copy)
         examples.append(Example(examples[row].label, copy))
     suspects = ltood.inspect(write_labels(folder / "planted.csv", examples), deep=True).suspects
     assert suspects
-    labels, pairs = {one.path for one in suspects.wrong_labels}, set(map(frozenset, suspects.duplicates))
-    right, paired = len(labels & swapped), len(pairs & copies)
-    return [right / len(swapped), right / max(1, len(labels)), paired / len(copies), paired / max(1, len(pairs))]
+    labels, pairs = {one.path for one in suspects.wrong_labels}, suspects.duplicates
+    right, paired = len(labels & swapped), len(copies & {path for pair in pairs for path in pair})
+    # A data set has duplicates of its own. Precision is given with them counted as false, and without them.
+    clean = ltood.inspect(data / "train", deep=True).suspects
+    assert clean
+    precisions = (paired / max(1, len(pairs) - own) for own in (0, len(clean.duplicates)))
+    return [right / len(swapped), right / max(1, len(labels)), paired / len(copies), *precisions]
 
 
 def prepare(path: str, size: int) -> np.ndarray:
@@ -100,7 +104,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             rows.append(discover_and_add(args.data, seed, Path(folder)) + inspect(args.data, seed, Path(folder)))
     adding = ("added: accepted and named", "old classes before", "after", "seconds")
-    print_header("classes discovered", *adding, "swaps found", "precision", "copies found", "precision")
+    print_header("classes discovered", *adding, "swaps found", "precision", "copies found", "precision", "among new pairs")
     print_row(list(np.mean(rows, 0)))
     with tempfile.TemporaryDirectory() as folder:
         print(f"\nONNX Runtime gives the same label and verdict on {onnx_agreement(args.data, Path(folder)):.1%}.")
