@@ -63,7 +63,11 @@ def near_duplicates(features: Tensor, sketches: np.ndarray) -> list[tuple[int, i
     points = F.normalize(features)
     shapes = torch.from_numpy(sketches).flatten(1).float()
     shapes = F.normalize(shapes - shapes.mean(1, keepdim=True))
-    rows, best, partners = torch.arange(len(points)), torch.zeros(len(points)), torch.zeros(len(points), dtype=torch.long)
+    rows, best, partners = (
+        torch.arange(len(points)),
+        torch.zeros(len(points)),
+        torch.zeros(len(points), dtype=torch.long),
+    )
     for column in FaissSearch.of(points)(points, 8)[1].T:  # each copy is listed once, with its closest earlier image
         correlations = (shapes * shapes[column]).sum(1) * (column < rows)
         partners, best = torch.where(correlations > best, column, partners), torch.maximum(best, correlations)

@@ -104,7 +104,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             rows.append(discover_and_add(args.data, seed, Path(folder)) + inspect(args.data, seed, Path(folder)))
     adding = ("added: accepted and named", "old classes before", "after", "seconds")
-    print_header("classes discovered", *adding, "swaps found", "precision", "copies found", "precision", "among new pairs")
+    print_header(
+        "classes discovered", *adding, "swaps found", "precision", "copies found", "precision", "among new pairs"
+    )
     print_row(list(np.mean(rows, 0)))
     with tempfile.TemporaryDirectory() as folder:
         print(f"\nONNX Runtime gives the same label and verdict on {onnx_agreement(args.data, Path(folder)):.1%}.")

@@ -118,7 +118,7 @@ def discovery_report(found: "Discovery") -> list[Block]:
     ]
     return [
         Text(
-            f"{found.accepted:,} images are known. "
+            f"{found.accepted:,} images were accepted. "
             f"Of the rest, {grouped:,} form {len(rows)} groups and {len(found.strays):,} are strays."
         ),
         *limited("Groups", ["group", "typical images", "nearest known class", "similarity", "images"], rows, 100, 3),

@@ -16,18 +16,19 @@ if TYPE_CHECKING:
 
 def evaluation_report(result: Evaluation) -> list[Block]:
     tops = "".join(f" Top-{k} accuracy {percent(share)}%." for k, share in result.top_accuracy.items())
+    detection = _detection_tables(result.ood)
     blocks: list[Block] = [
         Text(
             f"{result.images:,} known images: accuracy {percent(result.accuracy)}%, balanced accuracy "
             f"{percent(result.balanced_accuracy)}%, calibration error {percent(result.calibration_error)}%.{tops}"
         ),
         _group_table(result),
-        *_detection_tables(result.ood),
+        *detection[:1],
         histogram_bars(result.histogram),
         Plot("Accuracy against class size", ("training images", "accuracy"), _class_points(result), joined=False),
     ]
     if result.ood:
-        curves = {name: found.curve for name, found in result.ood.items()}
+        curves = {"chance": [(0.0, 0.0), (1.0, 1.0)]} | {name: found.curve for name, found in result.ood.items()}
         blocks.append(Plot("ROC curves", ("known images rejected", "unknown images caught"), curves))
     worst = sorted((one for one in result.classes if one.accuracy < 1), key=lambda one: one.accuracy)
     rows = [
@@ -43,7 +44,7 @@ def evaluation_report(result: Evaluation) -> list[Block]:
     blocks.append(Table("Reliability", ["accuracy", "confidence %", "accuracy %", "images"], bins))
     reliability = {"measured": [point[1:] for point in result.reliability], "ideal": [(0.0, 0.0), (1.0, 1.0)]}
     blocks.append(Plot("Reliability", ("confidence", "accuracy"), reliability))
-    blocks += estimated_counts(result.estimated_counts)
+    blocks += detection[1:] + estimated_counts(result.estimated_counts)
     blocks += [Gallery(title, items) for title, items in result.galleries.items()]
     return blocks + unreadable_files(result.unreadable)
 
