@@ -10,7 +10,7 @@ import torch
 from ltood import events
 from ltood.api import running, saved
 from ltood.bank import Bank, Unreadable, read_bank
-from ltood.config import GATE_KEYS, STAGE2_KEYS, Config
+from ltood.config import GATE_KEYS, STAGE2_KEYS
 from ltood.data.files import StrPath
 from ltood.data.labelled import read_labelled
 from ltood.data.store import select

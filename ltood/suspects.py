@@ -95,7 +95,8 @@ def misfits(features: Tensor, labels: Tensor) -> tuple[list[tuple[int, int]], li
     rivals, rival = classes.gather(1, second)[:, 0], 1 - cosines.gather(1, second)[:, 0] / 2
     middle = own[judged].median()
     spread = (1.4826 * (own[judged] - middle).abs().median()).clamp_min(0.03)
-    margin, typical = (rival - own) / spread, rival > middle - 2.5 * spread
+    margin = (rival - own) / spread
+    typical = (middle - rival) / spread < (margin / 4).clamp_min(2.5)  # the clearer the margin, the more leeway
     wrong = judged & typical & (margin > WRONG_LABEL_MARGIN)
     distance = (middle - torch.maximum(own, rival)) / spread
     # With one other image in the class, nothing says which of the two is the stray.

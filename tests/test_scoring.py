@@ -34,7 +34,7 @@ def test_the_auxiliary_branch_sees_accepted_images_only(folder, request, data):
 def test_a_score_does_not_depend_on_the_other_images(model, data):
     together = model.score([data.test, data.new])[::9]
     alone = [model.score(result.path)[0].ood_score for result in together]
-    assert alone == pytest.approx([result.ood_score for result in together], abs=0.01)
+    assert alone == pytest.approx([result.ood_score for result in together], abs=1e-4)
 
 
 def test_a_bad_input_is_an_error_row_in_its_place(model, tmp_path):
@@ -54,7 +54,7 @@ def test_a_bad_input_is_an_error_row_in_its_place(model, tmp_path):
 def test_options_leave_the_gate_alone(model, data, options):
     plain, changed = model.score([data.test, data.new]), model.score([data.test, data.new], **options)
     assert [(one.path, one.status) for one in plain] == [(one.path, one.status) for one in changed]
-    assert [one.ood_score for one in plain] == pytest.approx([one.ood_score for one in changed], abs=0.01)
+    assert [one.ood_score for one in plain] == pytest.approx([one.ood_score for one in changed], abs=1e-4)
     assert plain != changed
 
 

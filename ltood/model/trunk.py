@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -23,7 +23,7 @@ from ltood.model.lean_vit import LeanVit, VitShape, plain_vit_shape
 from ltood.streams import batched, threaded_map
 
 PIPELINE_VERSION = 1  # part of the cache key: raise it when decoding, resizing or the arithmetic changes
-PIXELS_PER_CPU_TASK = 200_000
+PIXELS_PER_CPU_BATCH = 60_000
 PIXELS_PER_GPU_BATCH = 128 * 224**2
 
 
@@ -61,8 +61,7 @@ class Trunk:
 
     def encode(self, sources: Iterable[Source], views: int = 1, cached: bool = False) -> Generator[Encoded, None, None]:
         """One result per source, in order. With `cached`, files are looked up in the feature cache and added to it."""
-        area = self.config.image_size**2 * views
-        tasks = batched(sources, _images_within(PIXELS_PER_CPU_TASK, area))
+        tasks = batched(sources, _images_within(PIXELS_PER_CPU_BATCH, self.config.image_size**2, views))
         with ExitStack() as stack:
             workers = stack.enter_context(hardware.worker_count())
             cache = stack.enter_context(closing(FeatureCache())) if cached and self.state and views == 1 else None
@@ -80,14 +79,14 @@ class Trunk:
                 yield from items
                 return
             # One thread feeds the GPU, so that neither the decoders nor the reader of the results hold it up.
-            batches = batched(items, _images_within(PIXELS_PER_GPU_BATCH, area))
+            batches = batched(items, max(1, self._batch_size // views))
             for batch in stack.enter_context(closing(threaded_map(embed, batches, 1))):
                 yield from batch
 
     def embed(self, images: ImageStore, task: str) -> Tensor:
         """Features of images that are already decoded, on the numeric path of `encode`."""
         on_cpu = self.device.type == "cpu"
-        size = _images_within(PIXELS_PER_CPU_TASK if on_cpu else PIXELS_PER_GPU_BATCH, self.config.image_size**2)
+        size = self._batch_size
         forward, starts = self._forward, range(0, len(images), size)
 
         @torch.no_grad()
@@ -129,16 +128,23 @@ class Trunk:
         return items
 
     @cached_property
+    def _batch_size(self) -> int:
+        pixels = PIXELS_PER_CPU_BATCH if self.device.type == "cpu" else PIXELS_PER_GPU_BATCH
+        return _images_within(pixels, self.config.image_size**2)
+
+    @cached_property
     def _forward(self) -> Callable[[Tensor], Tensor]:
         if not self.state:
             return torch.nn.Identity()
-        if self.vit:
-            return LeanVit(self.state, self.vit, self.device, hardware.compute_dtype(self.device))
-        backbone = self.backbone()
+        dtype, size = hardware.compute_dtype(self.device), self._batch_size
+        network = LeanVit(self.state, self.vit, self.device, dtype) if self.vit else self.backbone()
 
         def forward(pixels: Tensor) -> Tensor:
-            with hardware.mixed_precision(self.device):  # per call: the workers each have their own autocast state
-                return backbone(pixels)
+            # Kernels round differently for each shape. With one shape, no image affects another's features.
+            filler = pixels[:1].expand(-len(pixels) % size, -1, -1, -1)
+            batches = torch.cat([pixels, filler]).contiguous(memory_format=torch.channels_last).split(size)
+            with nullcontext() if self.vit else hardware.mixed_precision(self.device):
+                return torch.cat([network(batch) for batch in batches])[: len(pixels)]
 
         return forward
 
@@ -153,5 +159,5 @@ class Trunk:
         return digest.digest()
 
 
-def _images_within(pixels: int, area: int) -> int:
-    return max(1, pixels // max(area, 64**2))
+def _images_within(pixels: int, area: int, views: int = 1) -> int:
+    return max(1, pixels // max(area, 64**2) // views)
