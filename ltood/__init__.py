@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ltood.adding import add as add
     from ltood.api import load as load
     from ltood.api import train as train
     from ltood.comparison import compare as compare
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from ltood.export import export_onnx as export_onnx
     from ltood.inspection import inspect as inspect
     from ltood.recognizer import Model as Model
-    from ltood.refitting import add as add
     from ltood.refitting import calibrate as calibrate
     from ltood.refitting import index as index
     from ltood.refitting import stage2 as stage2
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 _HOMES = {
+    "adding": ("add",),
     "api": ("load", "train"),
     "comparison": ("compare",),
     "ensembles": ("ensemble",),
@@ -33,7 +34,7 @@ _HOMES = {
     "discovery": ("discover",),
     "inspection": ("inspect",),
     "recognizer": ("Model",),
-    "refitting": ("add", "calibrate", "index", "stage2"),
+    "refitting": ("calibrate", "index", "stage2"),
     "scoring": ("Options", "Result"),
 }
 

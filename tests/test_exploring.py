@@ -40,12 +40,12 @@ def test_explain_needs_no_training_images(own_data, tmp_path):
 def test_inspect_finds_what_was_planted(own_data):
     (own_data / "red/broken.png").write_bytes(b"\x89PNG")
     (own_data / "blue/7.png").rename(own_data / "green/moved.png")
-    toy.picture("red", 2).resize((80, 64)).save(own_data / "red/larger.png")
+    toy.picture("yellow", 2).resize((80, 64)).save(own_data / "yellow/larger.png")
     found = ltood.inspect(own_data, deep=True, settings=toy.BACKBONE)
-    assert found.class_sizes == {"blue": 39, "green": 25, "red": 13, "yellow": 6}
+    assert found.class_sizes == {"blue": 39, "green": 25, "red": 12, "yellow": 7}
     assert list(found.unreadable) == [str(own_data / "red/broken.png")]
     assert found.suspects.wrong_labels == [(str(own_data / "green/moved.png"), "green", "blue")]
-    assert found.suspects.duplicates[0] == (str(own_data / "red/2.png"), str(own_data / "red/larger.png"))
+    assert found.suspects.duplicates[0] == (str(own_data / "yellow/2.png"), str(own_data / "yellow/larger.png"))
 
 
 def test_rare_classes_are_not_flagged_for_being_rare():

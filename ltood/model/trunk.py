@@ -85,8 +85,7 @@ class Trunk:
 
     def embed(self, images: ImageStore, task: str) -> Tensor:
         """Features of images that are already decoded, on the numeric path of `encode`."""
-        on_cpu = self.device.type == "cpu"
-        size = self._batch_size
+        on_cpu, size = self.device.type == "cpu", self._batch_size
         forward, starts = self._forward, range(0, len(images), size)
 
         @torch.no_grad()
@@ -95,18 +94,16 @@ class Trunk:
 
         with hardware.worker_count() as workers:
             threads = partial(threaded_map, work, workers=workers if on_cpu else 1, initializer=hardware.use_one_thread)
-            return torch.from_numpy(
-                np.vstack(list(events.track(distributed.spread(threads, starts), task, len(starts))))
-            )
+            parts = list(events.track(distributed.spread(threads, starts), task, len(starts)))
+        return torch.from_numpy(np.vstack(parts))
 
     def _read(self, source: Source, views: int, cache: FeatureCache | None, fingerprint: bytes) -> Encoded:
-        size = self.config.image_size
+        size, key = self.config.image_size, b""
         try:
-            key = (
-                hashlib.sha256(fingerprint + file_digest(source)).digest() if cache and isinstance(source, str) else b""
-            )
-            if cache and (entry := cache.get(key)):
-                return Encoded(source, np.frombuffer(entry[0], np.float32)[None], entry[1], entry[2], done=True)
+            if cache and isinstance(source, str):
+                key = hashlib.sha256(fingerprint + file_digest(source)).digest()
+                if entry := cache.get(key):
+                    return Encoded(source, np.frombuffer(entry[0], np.float32)[None], entry[1], entry[2], done=True)
             picture = read_image(source, size)
         except UnreadableImage as error:
             return Encoded(source, error=str(error), done=True)

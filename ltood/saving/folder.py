@@ -19,21 +19,23 @@ from ltood.saving.atomic import write_file
 MANIFEST = "model.json"
 FORMAT_KEY = "ltood_format"
 FORMAT = 1
-OWN_FILE = re.compile(r"[a-z0-9-]+\.[0-9a-f]{16}\.(safetensors|faiss|json)")
+OWN_FILE = re.compile(
+    r"(calibration|\d+-(trunk|head|features|images|index-[a-z]+))\.[0-9a-f]{16}\.(safetensors|faiss|json)"
+)
 
 
 def is_model(folder: Path) -> bool:
     """True also for a model that is damaged."""
     manifest = folder / MANIFEST
     marked = manifest.is_file() and FORMAT_KEY.encode() in manifest.read_bytes()
-    return marked or any(OWN_FILE.fullmatch(file.name) for file in folder.glob("0-head.*"))
+    return marked or any(OWN_FILE.fullmatch(file.name) for file in folder.glob("*.safetensors"))
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     if is_model(folder):
         if not overwrite:
             raise LtoodError(f"{folder} already holds a model; add --overwrite to replace it, or choose another --out")
-    elif folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+    elif folder.is_file() or (folder.is_dir() and any(not file.match(".ltood-*.tmp") for file in folder.iterdir())):
         raise LtoodError(f"{folder} exists and is not an ltood model, so it is never replaced; choose another --out")
 
 
@@ -47,7 +49,7 @@ def check_separate(folder: Path, sources: Iterable[str | os.PathLike[str]], over
 def write_folder(folder: Path, manifest: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
     """`files` are keyed by role, such as 0-head.safetensors."""
     folder = folder.resolve()
-    in_place = is_model(folder)
+    in_place = folder.is_dir()  # also when it is empty: it may be a mount point, which cannot be replaced
     target = folder if in_place else folder.with_name(f".ltood-{os.getpid()}.new")
     names = {role: _name(role, content) for role, content in files.items()}
     before = set(os.listdir(folder)) if in_place else set()

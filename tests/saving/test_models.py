@@ -70,6 +70,13 @@ def test_overwriting_needs_the_flag_and_spares_other_files(own_model, data):
     assert ltood.load(own_model).members[0].seed == 1
 
 
+def test_an_empty_folder_is_filled_not_replaced(data, tmp_path):
+    (out := tmp_path / "volume").mkdir()
+    before = out.stat().st_ino
+    ltood.train(data.train, out, settings=toy.FROZEN)
+    assert out.stat().st_ino == before and ltood.load(out).classes == list(toy.SIZES)
+
+
 def test_a_folder_that_is_no_model_is_never_replaced(own_data, data):
     (own_data / "model.json").write_text('{"format": "layers-model"}')
     with pytest.raises(ltood.LtoodError, match="never replaced"):

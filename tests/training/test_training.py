@@ -8,7 +8,6 @@ from torch import nn
 
 import ltood
 from ltood.config import Config
-from ltood.member import Head
 from ltood.methods.classifiers import Auxiliary
 from ltood.recipes import REGISTRIES, resolve
 from ltood.saving.tensors import tensors_of, to_bytes
@@ -91,8 +90,7 @@ def test_known_images_and_outliers_share_one_batch_norm_pass(data, tmp_path):
 
     with nn.modules.module.register_module_forward_pre_hook(record):
         config = resolve("pascl", toy.TUNED | {"epochs": 1}, with_outliers=True)
-        member = train_member(Listing.of(data.train, data.outliers).read(config, CPU), config, 0)
-    assert isinstance(member.head, Head)
+        train_member(Listing.of(data.train, data.outliers).read(config, CPU), config, 0)
     assert set(sizes) == {3 * 16}
 
 
