@@ -148,8 +148,6 @@ class Auxiliary(Classifier):
 class Crt(Classifier):
     """A new linear classifier, trained on class-balanced batches."""
 
-    rate = 1e-2
-
     def __init__(self, config: Config, main: Branch) -> None:
         super().__init__(config, main)
         self.linear = nn.Linear(main.width, self.classes)
@@ -157,12 +155,11 @@ class Crt(Classifier):
     def fit(self, lesson: Lesson) -> None:
         self.train_linear(list(self.linear.parameters()), lesson, "class")
 
-    def train_linear(self, trained: list[nn.Parameter], lesson: Lesson, sampler: str) -> None:
+    def train_linear(self, trained: list[nn.Parameter], lesson: Lesson, sampler: str, rate: float = 1e-3) -> None:
         bare = Branch(self.config.changed(neck_width=0), 1, self.classes).to(lesson.main.device)
         bare.classifier = self.linear
         features = features_of(lesson.main, lesson.inputs).cpu()
-        # Adam moves each weight by about the rate, so the rate follows the size of the features.
-        rate = self.rate / float(features.std().clamp_min(1e-3))
+        rate /= float(features.std().clamp_min(1e-3))  # larger features need smaller weights
         changes = {"loss": "ce", "sampler": sampler, "optimizer": "adamw", "lr": rate}
         self.tune(bare, trained, features, lesson, **changes)
 
@@ -215,7 +212,7 @@ class Lws(Crt):
         scaling = _ClassScales(self.classes).to(lesson.main.device)
         for name in ("weight", "bias"):
             parametrize.register_parametrization(self.linear, name, scaling)
-        self.train_linear([scaling.scales], lesson, "class")
+        self.train_linear([scaling.scales], lesson, "class", rate=1e-2)
         for name in ("weight", "bias"):
             parametrize.remove_parametrizations(self.linear, name)
 

@@ -19,9 +19,8 @@ from ltood.saving.atomic import write_file
 MANIFEST = "model.json"
 FORMAT_KEY = "ltood_format"
 FORMAT = 1
-OWN_FILE = re.compile(
-    r"(calibration|\d+-(trunk|head|features|images|index-[a-z]+))\.[0-9a-f]{16}\.(safetensors|faiss|json)"
-)
+ROLES = r"calibration|\d+-(trunk|head|features|images|index-[a-z]+)"
+OWN_FILE = re.compile(rf"({ROLES})\.[0-9a-f]{{16}}\.(safetensors|faiss|json)")
 
 
 def is_model(folder: Path) -> bool:

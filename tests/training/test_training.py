@@ -14,8 +14,8 @@ from ltood.saving.tensors import tensors_of, to_bytes
 from ltood.training import fitting
 from ltood.training.batches import Batches
 from ltood.training.dataset import Listing
-from ltood.training.loop import WeightAverage, rate_factor
 from ltood.training.members import train_member
+from ltood.training.optimizers import WeightAverage, rate_factor
 
 CPU = torch.device("cpu")
 FAST_METHODS = [(key, value) for key, values in REGISTRIES.items() if key != "augment" for value in values]
