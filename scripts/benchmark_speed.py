@@ -55,7 +55,7 @@ def photos(data: Path, folder: Path, count: int) -> list[str]:
 
 def score(data: Path, folder: Path) -> None:
     model, network = ltood.load(folder / "model"), timm_baseline.create(100)
-    small, large = list(ImageFiles([data / "test"]))[:256], photos(data, folder, 4) * 12
+    small, large = list(ImageFiles([data / "test"]))[:128], photos(data, folder, 4) * 8
     for name, paths in (("test images", small), ("12-megapixel JPEGs", large)):
         paths *= 20 if ON_GPU else 1
         options = (CORES // 2, CORES) if ON_GPU else (0, 1)
