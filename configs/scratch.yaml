@@ -8,7 +8,6 @@ epochs: 200
 batch_size: 128
 lr: 2.0e-3
 warmup: 0.05
-average: 0.999
 feature_noise: 0
 crop: shift
 jitter: 0.4

@@ -53,7 +53,7 @@ def train_member(
         raise LtoodError(NOTHING_TO_HOLD_OUT)
     outliers = dataset.outliers
     backbone = None if config.frozen else _trainable_backbone(config, seed, device)
-    start = earlier and (earlier.head.main, [classes.index(name) for name in earlier.classes])
+    start = (earlier.head.main, [classes.index(name) for name in earlier.classes]) if earlier else None
 
     def fit(bank: Bank, name: str, task: str) -> tuple[Head, list[int] | None]:
         checkpoint = Checkpoint(folder / f"{name}.safetensors") if folder else None
