@@ -52,7 +52,7 @@ def hold_out(labels: np.ndarray, units: np.ndarray, share: float, seed: int) -> 
     held = np.zeros(len(labels), bool)
     for rows in _shuffled_units(units, seed):
         classes, added = np.unique(labels[rows], return_counts=True)
-        needed = 2 * (wanted[classes] - taken[classes]).clip(0).sum() >= len(rows) or not held.any()
+        needed = 2 * (wanted[classes] - taken[classes]).clip(0).sum() >= len(rows) or (len(rows) > 1 and not held.any())
         if needed and (2 * (taken[classes] + added) <= counts[classes]).all():
             held[rows] = True
             taken[classes] += added

@@ -58,7 +58,9 @@ def test_a_seed_repeats_a_run_and_leaves_the_callers_random_state(data, model_fo
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize(("recipe", "settings"), [("fast", toy.FROZEN | {"discriminant": False}), ("pascl", toy.TUNED)])
+@pytest.mark.parametrize(
+    ("recipe", "settings"), [("fast", toy.FROZEN | {"discriminant": False, "tau": 1}), ("pascl", toy.TUNED)]
+)
 def test_stage2_starts_from_a_copy_and_leaves_the_main_branch_bit_identical(data, recipe, settings):
     config = resolve(recipe, settings, with_outliers=True)
     member = train_member(Listing.of(data.train, data.outliers).read(config, CPU), config, 0)
