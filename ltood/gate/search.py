@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 APPROXIMATE_FROM = 50_000  # vectors
 GPU_FROM = 4096  # below this, the copy to the GPU costs more than the search
-LISTS_SEARCHED = 12
+SHARE_SEARCHED = 1 / 8  # of an approximate index's lists: a rare class's neighbours are scattered over many
 
 
 class FaissSearch(nn.Module):
@@ -31,8 +31,13 @@ class FaissSearch(nn.Module):
         if count < APPROXIMATE_FROM:
             index = faiss.IndexFlatL2(width)
         else:
-            index = faiss.index_factory(width, f"IVF{int(3 * math.sqrt(count))},SQ8")
-            index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 8, 40, LISTS_SEARCHED
+            # Four-bit codes find candidates quickly, and eight-bit vectors rank the best of them.
+            lists = int(math.sqrt(count))
+            pieces = next(number for number in range(max(1, width // 4), 0, -1) if width % number == 0)
+            index = faiss.index_factory(width, f"IVF{lists},PQ{pieces}x4fs,Refine(SQ8)")
+            coarse = faiss.downcast_index(index.base_index)
+            coarse.cp.niter, coarse.cp.max_points_per_centroid = 8, 40
+            coarse.nprobe, index.k_factor = math.ceil(SHARE_SEARCHED * lists), 8
             index.train(points)
         index.add(points)
         return cls(index)
@@ -40,7 +45,7 @@ class FaissSearch(nn.Module):
     @classmethod
     def from_bytes(cls, content: bytes) -> "FaissSearch":
         # Through bytes, because FAISS's own file functions mishandle some paths.
-        if content[:4] not in (b"IxF2", b"IwSq"):
+        if content[:4] not in (b"IxF2", b"IxRF"):
             raise ValueError("an index is of a kind that ltood does not write")
         return cls(faiss.deserialize_index(np.frombuffer(content, np.uint8)))
 
@@ -55,10 +60,12 @@ class FaissSearch(nn.Module):
         return torch.from_numpy(self.index.reconstruct_n(0, self.index.ntotal))
 
     def forward(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        if queries.is_cuda and self.on_gpu is None and self.index.ntotal >= GPU_FROM and faiss_has_gpu():
+        movable = self.exact and self.index.ntotal >= GPU_FROM  # FAISS has no GPU form of the approximate index
+        if queries.is_cuda and self.on_gpu is None and movable and faiss_has_gpu():
             self.on_gpu = faiss.index_cpu_to_gpu(_gpu_resources(), queries.device.index, self.index)
         index = self.index if self.on_gpu is None else self.on_gpu
-        distances, rows = index.search(queries.cpu().numpy(), min(k, self.index.ntotal))
+        wanted = k if self.exact else max(k, 16)  # asking for more also re-ranks more candidates
+        distances, rows = (found[:, :k] for found in index.search(queries.cpu().numpy(), min(wanted, index.ntotal)))
         if not self.exact:  # the lists searched may hold fewer than k: repeat the last that was found
             last = np.minimum(np.arange(rows.shape[1]), (rows >= 0).sum(1, keepdims=True).clip(1) - 1)
             distances, rows = np.take_along_axis(distances, last, 1).clip(max=4), np.take_along_axis(rows, last, 1)
