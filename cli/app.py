@@ -11,6 +11,7 @@ import typer
 
 import ltood
 from ltood.errors import LtoodError
+from ltood.launch import speaks
 
 from . import exploring, scoring, training
 
@@ -56,7 +57,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
-    if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:  # under torchrun, one process speaks
+    if not speaks():
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     try:
         app(prog_name="ltood")

@@ -17,6 +17,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ltood import events
+from ltood.launch import speaks
 from ltood.reports import blocks
 from ltood.reports.blocks import printable
 from ltood.saving.atomic import write_file
@@ -40,7 +41,7 @@ def _console(stderr: bool = False) -> Console:
 
 
 def say(text: str, style: str = "", stderr: bool = True) -> None:
-    if os.environ.get("RANK", "0") == "0":
+    if speaks():
         _console(stderr).print(Text(printable(text), style), soft_wrap=True)
 
 
@@ -56,7 +57,7 @@ def hint(*words: object) -> None:
 def showing_progress(bars: bool = True) -> Iterator[None]:
     """Bars with rate and time left on a terminal; a line now and then in a log."""
     console = _console(stderr=True)
-    console.quiet = os.environ.get("RANK", "0") != "0"
+    console.quiet = not speaks()
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -126,7 +127,7 @@ def publish(
     figures: Mapping[str, Any] | None = None,
 ) -> None:
     """Write the files asked for, then draw the report."""
-    if os.environ.get("RANK", "0") != "0":
+    if not speaks():
         return
     if json_file:
         write_file(json_file, json.dumps(figures, indent=1))

@@ -1,6 +1,5 @@
 """Work shared between the processes of `torchrun`. With one process, all of this does nothing."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,12 +10,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from ltood.launch import one_of_several
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def join(device: torch.device) -> None:
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ and not dist.is_initialized():
+    if one_of_several() and not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 
 

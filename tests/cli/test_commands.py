@@ -26,6 +26,12 @@ def test_demo_from_end_to_end(tmp_path):
     assert scored.returncode == 0 and scored.stdout.count(".png") == 180
 
 
+def test_a_stray_rank_variable_silences_nothing(cli, model_folder, data, tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "3")
+    assert "balanced accuracy" in cli("eval", model_folder, data.test, "--json", tmp_path / "figures.json").out
+    assert json.loads((tmp_path / "figures.json").read_text())["balanced_accuracy"] > 0.9
+
+
 def test_train_score_eval_report(cli, own_data, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (own_data / "red/broken.jpg").touch()
