@@ -9,7 +9,7 @@ from ltood.data.images import Source
 from ltood.errors import LtoodError
 from ltood.gate.scorer import ALLOWANCE
 from ltood.recognizer import Model, each
-from ltood.scoring import Result
+from ltood.scoring import Options, Result, Scoring
 
 
 class Neighbour(NamedTuple):
@@ -32,11 +32,13 @@ def explain(model: Model, image: Source, *, keep: float = 0.95, neighbours: int 
     """Everything comes from the model's index, so the training images are not needed."""
     if len(sources := list(each(image))) != 1:
         raise LtoodError("explain takes one image; use ltood score for many")
-    result = model.score(sources, keep=keep, top=3)[0]
+    scoring = Scoring(model, Options(keep, top=3))
+    model.calibration.warn_if_short(keep)
+    encoded = tuple(item for member in model.members for item in member.trunk.encode(sources))
+    result = next(scoring.label(scoring.judge_encoded([encoded]))).result
     if result.error:
         raise LtoodError(f"cannot read {result.path or 'the image'}: {result.error}")
-    outputs = ([item.output for item in member.trunk.encode(sources)][0] for member in model.members)
-    seen = [one.head.see(torch.from_numpy(output).to(model.device)) for one, output in zip(model.members, outputs)]
+    seen = [one.head.see(torch.as_tensor(item.output).to(model.device)) for one, item in zip(model.members, encoded)]
     parts = {
         name if len(model.members) == 1 else f"member {number}: {name}": value
         for number, (member, values) in enumerate(zip(model.members, model.score_parts(seen)), 1)

@@ -109,10 +109,10 @@ class Scoring:
             ]
             heavy = any(member.config.branch_at == "input" for member in members)
             for chunk in batched(zip(*streams), max(1, 64 // views) if heavy else 64):
-                yield from self._judge_chunk(chunk)
+                yield from self.judge_encoded(chunk)
 
     @torch.no_grad()
-    def _judge_chunk(self, chunk: list[tuple[Encoded, ...]]) -> list[Judged]:
+    def judge_encoded(self, chunk: list[tuple[Encoded, ...]]) -> list[Judged]:
         """`chunk` holds each image as every member encoded it."""
         model, verdicts, rows = self.model, [], []
         for row, items in enumerate(chunk):
