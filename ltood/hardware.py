@@ -26,13 +26,26 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 
 def compute_dtype(device: torch.device) -> torch.dtype:
     """bf16 only where the hardware has it: emulated, it is several times slower than fp32."""
-    if os.environ.get("LTOOD_FP32") == "1":
+    if _fp32_only():
         return torch.float32
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def int8_pays(device: torch.device) -> bool:
+    """On an x86 CPU without bf16. With it, int8 gains too little for what it loses."""
+    return device.type == "cpu" and has_avx() and compute_dtype(device) == torch.float32 and not _fp32_only()
+
+
+def has_avx() -> bool:
+    return torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def _fp32_only() -> bool:
+    return os.environ.get("LTOOD_FP32") == "1"
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -4,7 +4,7 @@ It computes what timm does, with less work: constant scales are folded into the 
 class token alone, and each step uses the kernel that is fastest on the device. It also spares the import of timm.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -13,8 +13,7 @@ from torch import Tensor, nn
 
 from ltood import hardware
 from ltood.model.backbone import Backbone
-
-Layer = Callable[[Tensor], Tensor]
+from ltood.model.linear import Int8Linear, Layer, linear
 
 
 class VitShape(NamedTuple):
@@ -43,27 +42,33 @@ def plain_vit_shape(backbone: Backbone, image_size: int) -> VitShape | None:
 
 
 class LeanVit:
+    """`dtype` is that of the blocks' matrices: fp32, bf16 or int8."""
+
     def __init__(self, state: Mapping[str, Tensor], shape: VitShape, device: torch.device, dtype: torch.dtype) -> None:
-        self.shape, self.dtype = shape, dtype
+        self.shape = shape
         self.weights = {name.removeprefix("network."): weight.to(device) for name, weight in state.items()}
         kernel = self.weights["patch_embed.proj.weight"]
         self.patch = kernel.shape[-1]
-        self.project = _linear(kernel.flatten(1), self.weights["patch_embed.proj.bias"], torch.float32)
-        self.blocks = [self._block(f"blocks.{number}.") for number in range(shape.depth)]
+        self.project = linear(kernel.flatten(1), self.weights["patch_embed.proj.bias"], torch.float32)
+        first = torch.float32 if dtype == torch.int8 else dtype  # the first block is by far the most sensitive
+        self.blocks = [self._block(f"blocks.{number}.", dtype if number else first) for number in range(shape.depth)]
         self.fused_attention = hardware.fused_attention_pays(device)
 
-    def _block(self, prefix: str) -> tuple[Layer, Layer, Layer, Layer]:
+    def _block(self, prefix: str, dtype: torch.dtype) -> tuple[Layer, Layer, Layer, Layer]:
         def pair(name: str) -> tuple[Tensor, Tensor]:
             return self.weights[f"{prefix}{name}.weight"], self.weights[f"{prefix}{name}.bias"]
 
+        def layer(weight: Tensor, bias: Tensor, balance: bool) -> Layer:
+            return Int8Linear(weight, bias, balance) if dtype == torch.int8 else linear(weight, bias, dtype)
+
         def after_norm(norm: str, name: str, scale: Tensor) -> Layer:
             (gain, shift), (weight, bias) = pair(norm), pair(name)
-            return _linear(weight * gain * scale[:, None], (bias + weight @ shift) * scale, self.dtype)
+            return layer(weight * gain * scale[:, None], (bias + weight @ shift) * scale, balance=True)
 
         def before_scale(name: str, layer_scale: str) -> Layer:
             weight, bias = pair(name)
             scale = self.weights.get(f"{prefix}{layer_scale}.gamma", torch.ones_like(bias))
-            return _linear(weight * scale[:, None], bias * scale, self.dtype)
+            return layer(weight * scale[:, None], bias * scale, balance=False)
 
         query_scale = torch.ones_like(pair("attn.qkv")[1])
         width = len(query_scale) // 3
@@ -102,11 +107,3 @@ class LeanVit:
 
     def _norm(self, x: Tensor) -> Tensor:
         return F.layer_norm(x, x.shape[-1:], eps=self.shape.epsilon)
-
-
-def _linear(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Layer:
-    weight, bias = weight.to(dtype).contiguous(), bias.to(dtype)
-    if dtype == torch.float32 and weight.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        # oneDNN, where torch would use MKL, which is up to twice as slow on AMD processors.
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return lambda x: F.linear(x.to(dtype), weight, bias)

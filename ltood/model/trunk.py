@@ -23,6 +23,8 @@ from ltood.model.lean_vit import LeanVit, VitShape, plain_vit_shape
 from ltood.streams import batched, threaded_map
 
 PIPELINE_VERSION = 1  # part of the cache key: raise it when decoding, resizing or the arithmetic changes
+# The backbones on which int8 is measured to keep accuracy and calibration.
+INT8_BACKBONES = ("vit_small_patch14_dinov2", "vit_base_patch14_dinov2")
 PIXELS_PER_CPU_BATCH = 60_000
 PIXELS_PER_GPU_BATCH = 128 * 224**2
 
@@ -130,11 +132,17 @@ class Trunk:
         return _images_within(pixels, self.config.image_size**2)
 
     @cached_property
+    def _dtype(self) -> torch.dtype:
+        measured = self.config.backbone.partition(".")[0] in INT8_BACKBONES and self.config.weights == "pretrained"
+        quantised = measured and self.vit and hardware.int8_pays(self.device)
+        return torch.int8 if quantised else hardware.compute_dtype(self.device)
+
+    @cached_property
     def _forward(self) -> Callable[[Tensor], Tensor]:
         if not self.state:
             return torch.nn.Identity()
-        dtype, size = hardware.compute_dtype(self.device), self._batch_size
-        network = LeanVit(self.state, self.vit, self.device, dtype) if self.vit else self.backbone()
+        size = self._batch_size
+        network = LeanVit(self.state, self.vit, self.device, self._dtype) if self.vit else self.backbone()
 
         def forward(pixels: Tensor) -> Tensor:
             # Kernels round differently for each shape. With one shape, no image affects another's features.
@@ -148,9 +156,9 @@ class Trunk:
     @cached_property
     def _fingerprint(self) -> bytes:
         """Everything besides the file that decides a feature vector."""
-        config, dtype = self.config, hardware.compute_dtype(self.device)
+        config = self.config
         settings = (PIPELINE_VERSION, PIL.__version__, config.backbone, config.image_size, config.resize)
-        digest = hashlib.sha256(repr((*settings, self.device.type, dtype)).encode())
+        digest = hashlib.sha256(repr((*settings, self.device.type, self._dtype)).encode())
         for name in sorted(self.state):
             digest.update(self.state[name].numpy().tobytes())
         return digest.digest()
