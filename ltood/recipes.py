@@ -51,7 +51,11 @@ CONDITIONS: list[tuple[str, Callable[[Config], bool], str]] = [
         "a classifier that trains",
     ),
     ("neighbours", lambda c: "knn" in (c.score, c.classifier), "score=knn or classifier=knn"),
-    ("size_correction", lambda c: c.score == "fused" or SCORES[c.score].correctable, "a score other than knn or msp"),
+    (
+        "size_correction",
+        lambda c: c.score == "fused" or SCORES[c.score].correction.strength > 0,
+        "a score other than knn or msp",
+    ),
 ]
 NEED_OUTLIERS = ("outlier_weight", "outlier_share", "asymmetric")
 

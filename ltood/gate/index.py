@@ -6,35 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ltood.gate.plda import Plda
 from ltood.gate.search import FaissSearch
+from ltood.gate.whitening import Whitening
 from ltood.model.branch import class_means
-
-SHRINKAGE = 0.4
-
-
-class Whitening(nn.Module):
-    """Makes the spread within classes equal in every direction, about the centre of the class means."""
-
-    centre: Tensor
-    matrix: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("matrix", torch.eye(width))
-
-    def fit(self, features: Tensor, labels: Tensor, means: Tensor, shrinkage: float = SHRINKAGE) -> None:
-        """The covariance is shrunk towards a sphere, and more so when there are fewer images than dimensions."""
-        offsets = features - means[labels.to(features.device)]
-        variances, directions = torch.linalg.eigh((offsets.T @ offsets).double() / len(offsets))
-        width, freedom = len(variances), len(features) - len(means)
-        shrinkage = max(shrinkage, 1 - freedom / width)
-        variances = variances.lerp(variances.mean(), shrinkage).clamp_min(1e-6 * features.square().mean() + 1e-12)
-        self.centre.copy_(means.mean(0))
-        self.matrix.copy_(directions * variances.rsqrt() @ directions.T)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (features - self.centre) @ self.matrix
 
 
 class FeatureIndex(nn.Module):
@@ -49,21 +24,27 @@ class FeatureIndex(nn.Module):
     centre: Tensor
     cohesion: Tensor  # per class, the mean cosine between two of its images; NaN for a single image
 
-    def __init__(self, width: int, labels: Tensor) -> None:
+    def __init__(self, width: int, labels: Tensor, with_plda: bool = False) -> None:
         super().__init__()
         self.register_buffer("labels", labels.clone())
         self.register_buffer("counts", torch.bincount(labels))
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("cohesion", torch.zeros(len(self.counts)))
         self.whitening = Whitening(width)
+        self.plda = Plda(width, len(self.counts)) if with_plda else None
         self.searches = nn.ModuleDict()
 
     @classmethod
-    def of(cls, features: Tensor, labels: Tensor, with_images: bool = True) -> "FeatureIndex":
-        index = cls(features.shape[1], labels).to(features.device)
+    def of(
+        cls, features: Tensor, labels: Tensor, with_images: bool = True, plda_counts: Tensor | None = None
+    ) -> "FeatureIndex":
+        """With `plda_counts`, the final head's class sizes, it also fits the model behind the `plda` score."""
+        index = cls(features.shape[1], labels, plda_counts is not None).to(features.device)
         classes, units = len(index.counts), F.normalize(features)
         means = class_means(units, labels, classes)
         index.whitening.fit(units, labels, means)
+        if index.plda is not None and plda_counts is not None:
+            index.plda.fit(units, labels, means, plda_counts)
         index.centre.copy_(features.mean(0))
         cohesion = (index.counts * means.square().sum(1) - 1) / (index.counts - 1)
         index.cohesion.copy_(cohesion.masked_fill(index.counts == 1, torch.nan))

@@ -1,9 +1,8 @@
 """The OOD score of a model: its parts on one scale, with an allowance for rare classes.
 
-The mean of n images lies off its class's true centre by an amount that falls as 1/n, so a rare class looks less
-familiar than it is. Adding slope/n to each affinity corrects that. But it also makes unknown images near a rare class
-look ordinary. So the corrected score rules only at the top of the scale, where images are rejected; below that, the
-plain score keeps its order.
+A class learnt from few images fits new ones less well, so it looks less familiar than it is. Adding slope/n^power to
+each affinity corrects that. But it also makes unknown images near a rare class look ordinary. So a large correction
+rules only at the top of the scale, where images are rejected; below that, the plain score keeps its order.
 """
 
 import torch
@@ -13,8 +12,6 @@ from torch import Tensor, nn
 from ltood.config import Config
 from ltood.gate.scores import FUSED, SCORES, Evidence
 
-CORRECTED_SHARE = 0.12  # of known images, from the top: the gate is fully corrected down to --keep 0.88
-SLOPE_MARGIN = 1.25  # rare classes also spread wider, so equal means still leave them rejected more often
 ALLOWANCE = "rare-class allowance"
 
 
@@ -31,6 +28,7 @@ class Scorer(nn.Module):
         super().__init__()
         self.config = config
         self.names = FUSED if config.score == "fused" else (config.score,)
+        self.correction = SCORES[self.names[0]].correction
         for name, value in (("slopes", 0.0), ("means", 0.0), ("spreads", 1.0)):
             self.register_buffer(name, torch.full((len(self.names),), value))
         self.register_buffer("ceiling", torch.zeros(()))
@@ -53,9 +51,12 @@ class Scorer(nn.Module):
             sizes = seen.index.counts[classes]
             if held_out is not None:
                 sizes = torch.where(classes == held_out[0][:, None], sizes, held_out[1][classes])
-            corrected = values + self.slopes[number] / torch.maximum(sizes.float(), self.smallest_class)
+            corrected = values + self.slopes[number] * self._rarity(torch.maximum(sizes.float(), self.smallest_class))
             parts.append(torch.stack([SCORES[name].reduce(values), SCORES[name].reduce(corrected)]))
         return torch.stack(parts, 2)
+
+    def _rarity(self, class_sizes: Tensor) -> Tensor:
+        return class_sizes.float() ** -self.correction.power
 
     def _scaled(self, raw: Tensor) -> Tensor:
         return (raw - self.means) / self.spreads / len(self.names)
@@ -63,8 +64,10 @@ class Scorer(nn.Module):
     def _parts(self, raw: Tensor) -> Tensor:
         plain, corrected = self._scaled(raw).unbind()
         total = plain.sum(1, keepdim=True)
-        capped = self.ceiling - F.softplus(self.ceiling - total, beta=2)  # the plain score, bent to stay under it
-        return torch.cat([plain, torch.maximum(corrected.sum(1, keepdim=True), capped) - total], 1)
+        score = corrected.sum(1, keepdim=True)
+        if self.correction.share < 1:  # the plain score, bent to stay under the ceiling
+            score = torch.maximum(score, self.ceiling - F.softplus(self.ceiling - total, beta=2))
+        return torch.cat([plain, score - total], 1)
 
     def own_affinities(self, seen: Evidence, labels: Tensor) -> Tensor:
         """Per part, each image's affinity to its own class, or to its last candidate if the class is not one."""
@@ -73,11 +76,11 @@ class Scorer(nn.Module):
         return torch.stack([values.amax(1) for values in own], 1)
 
     def fit_slopes(self, own: Tensor, class_sizes: Tensor, weights: Tensor) -> None:
-        """Weighted least squares of the own-class affinity on 1/n."""
-        rarity = 1 / class_sizes - weights @ (1 / class_sizes)
+        """Weighted least squares of the own-class affinity on the class's rarity."""
+        rarity = self._rarity(class_sizes)
+        rarity -= weights @ rarity
         slopes = -(weights * rarity) @ (own - weights @ own) / (weights @ rarity.square() + 1e-6)
-        correctable = [self.config.size_correction and SCORES[name].correctable for name in self.names]
-        self.slopes.copy_(SLOPE_MARGIN * slopes.clamp_min(0) * torch.tensor(correctable))
+        self.slopes.copy_(self.config.size_correction * self.correction.strength * slopes.clamp_min(0))
         self.smallest_class.fill_(class_sizes.min())
 
     def fit_scale(self, raw: Tensor, weights: Tensor) -> Tensor:
@@ -86,5 +89,5 @@ class Scorer(nn.Module):
         self.spreads.copy_((weights @ (raw[0] - self.means.cpu()).square()).sqrt().clamp_min(1e-4))
         raw = raw.to(self.means.device)
         ranked, order = self._scaled(raw)[1].sum(1).cpu().sort(descending=True)
-        self.ceiling.copy_(ranked[(weights[order].cumsum(0) < CORRECTED_SHARE).sum()])
+        self.ceiling.copy_(ranked[(weights[order].cumsum(0)[:-1] < self.correction.share).sum()])
         return self._parts(raw).sum(1)

@@ -14,6 +14,7 @@ from ltood.config import Config
 from ltood.gate.index import FeatureIndex
 
 CANDIDATE_CLASSES = 32
+PLDA_CANDIDATES = 8  # these are summed over, and far classes would only add noise
 Affinities = tuple[Tensor, Tensor]  # values, and the class of each
 
 
@@ -37,6 +38,13 @@ def mean_cosines(seen: Evidence, config: Config) -> Affinities:
 def whitened_cosines(seen: Evidence, config: Config) -> Affinities:
     """Cosine to the class means after whitening by the within-class covariance."""
     return seen.index.cosines("directions", seen.index.whitening(F.normalize(seen.features)), CANDIDATE_CLASSES)
+
+
+def likelihood_ratios(seen: Evidence, config: Config) -> Affinities:
+    """For the nearest whitened class means, the log ratio of an image's likelihood there to that in a new class."""
+    assert seen.index.plda is not None
+    classes = whitened_cosines(seen, config)[1][:, :PLDA_CANDIDATES]
+    return seen.index.plda(F.normalize(seen.features), classes), classes
 
 
 def mahalanobis(seen: Evidence, config: Config) -> Affinities:
@@ -74,18 +82,27 @@ def softmax_odds(values: Tensor) -> Tensor:
     return ranked[:, 1:].logsumexp(1) - ranked[:, 0]
 
 
+class Correction(NamedTuple):
+    """How a score allows for a class's size n. The defaults suit a score that knows nothing of it."""
+
+    power: float = 1.0  # a mean of n images is off its class's centre by an amount that falls as 1/n
+    strength: float = 1.25  # times the fitted slope; rare classes also spread wider, so equal means are not enough
+    share: float = 0.12  # of known images, from the top, for which the corrected score rules
+
+
 class Score(NamedTuple):
     affinities: Callable[[Evidence, Config], Affinities]
     reduce: Callable[[Tensor], Tensor]
-    correctable: bool = True
+    correction: Correction = Correction()
 
 
 SCORES = {
+    "plda": Score(likelihood_ratios, energy, Correction(power=0.5, strength=2 / 3, share=1)),
     "energy": Score(logits, energy),
     "ncm": Score(mean_cosines, best),
     "whitened": Score(whitened_cosines, best),
     "mahalanobis": Score(mahalanobis, best),
-    "knn": Score(neighbour_cosines, last, correctable=False),
-    "msp": Score(logits, softmax_odds, correctable=False),
+    "knn": Score(neighbour_cosines, last, Correction(strength=0)),
+    "msp": Score(logits, softmax_odds, Correction(strength=0)),
 }
 FUSED = ("energy", "whitened")  # unlike plain distances, both hold up under outlier exposure

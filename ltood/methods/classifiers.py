@@ -13,8 +13,8 @@ from torch.nn.utils import parametrize
 
 from ltood.config import Config
 from ltood.data.store import Inputs
-from ltood.gate.index import Whitening
 from ltood.gate.scores import Evidence
+from ltood.gate.whitening import Whitening
 from ltood.methods.losses import effective_number
 from ltood.model.branch import Branch, class_means, features_of
 from ltood.training.batches import Batches

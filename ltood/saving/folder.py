@@ -18,7 +18,7 @@ from ltood.saving.atomic import write_file
 
 MANIFEST = "model.json"
 FORMAT_KEY = "ltood_format"
-FORMAT = 1
+FORMAT = 2
 ROLES = r"calibration|\d+-(trunk|head|features|images|index-[a-z]+)"
 OWN_FILE = re.compile(rf"({ROLES})\.[0-9a-f]{{16}}\.(safetensors|faiss|json)")
 

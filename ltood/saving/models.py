@@ -119,7 +119,7 @@ def _load_member(
         fill(head, under(name, weights))
         return head.to(device).eval()
 
-    index = FeatureIndex(entry["width"], banks["trained"].labels(classes))
+    index = FeatureIndex(entry["width"], banks["trained"].labels(classes), config.score == "plda")
     index.searches.update({name: FaissSearch.from_bytes(read(f"index-{name}.faiss")) for name in entry["searches"]})
     member = Member(
         config=config,

@@ -28,10 +28,11 @@ def complete(member: Member) -> Calibration:
 
 
 def build_index(member: Member) -> None:
+    plda_counts = member.trained.labels(member.classes).bincount() if member.config.score == "plda" else None
     for head, bank in events.track(member.lessons(), "Indexing", 1 + len(member.probes)):
         features = features_of(head.main, bank.inputs)
         with_images = head is member.head or member.searches_images
-        head.index = FeatureIndex.of(features, bank.labels(member.classes), with_images)
+        head.index = FeatureIndex.of(features, bank.labels(member.classes), with_images, plda_counts)
 
 
 def train_stage2(member: Member) -> None:

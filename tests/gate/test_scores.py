@@ -37,7 +37,8 @@ def test_scores_match_their_formulas():
         "whitened": cdist((asked - centre) @ root, (means - centre) @ root, "cosine").min(1) - 1,
     }
     seen = Evidence(queries, logits, FeatureIndex.of(features, labels))
-    for name in SCORES:
+    assert set(SCORES) - set(expected) == {"plda"}  # which has its own tests
+    for name in expected:
         assert np.allclose(Scorer(Config(score=name))(seen)[:, 0], expected[name], atol=1e-3), name
 
 

@@ -11,7 +11,8 @@ import toy
 
 import ltood
 
-FORMAT_1 = Path(__file__).parent / "format-1"
+SAVED = Path(__file__).parent
+FORMAT_1 = SAVED / "format-1"
 
 
 def test_a_moved_model_scores_alike_without_its_images_or_pickle(own_data, data, tmp_path, monkeypatch):
@@ -24,11 +25,12 @@ def test_a_moved_model_scores_alike_without_its_images_or_pickle(own_data, data,
     assert {file.suffix for file in moved.iterdir()} == {".json", ".safetensors", ".faiss"}
 
 
-@pytest.mark.parametrize("name", ["frozen", "pascl"])
-def test_format_1_still_opens(name, monkeypatch):
+@pytest.mark.parametrize(("version", "name"), [(1, "frozen"), (1, "pascl"), (2, "frozen")])
+def test_released_formats_still_open(version, name, monkeypatch):
     monkeypatch.setenv("LTOOD_FP32", "1")
-    expected = json.loads((FORMAT_1 / "expected.json").read_text())[name]
-    results = ltood.load(FORMAT_1 / name).score([FORMAT_1 / "images" / file for file in expected], keep=1)
+    folder = SAVED / f"format-{version}"
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    results = ltood.load(folder / name).score([FORMAT_1 / "images" / file for file in expected], keep=1)
     for result, (label, *figures) in zip(results, expected.values(), strict=True):
         assert result.label == label
         assert [result.confidence, result.ood_score, result.p_value] == pytest.approx(figures, abs=0.02, rel=0.01)
@@ -37,6 +39,13 @@ def test_format_1_still_opens(name, monkeypatch):
 def test_format_1_can_still_be_refitted(data, tmp_path):
     extended = ltood.add(FORMAT_1 / "frozen", data.new, tmp_path / "model")
     assert extended.score(toy.picture("purple", 50), keep=1)[0].label == "purple"
+
+
+def test_format_1_can_switch_to_the_default_score(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "frozen", tmp_path / "model")
+    ltood.index(folder, settings={"score": "plda"})
+    results = ltood.load(folder).score([toy.picture("red", 50), toy.picture("purple", 50)], keep=0.9)
+    assert [result.label for result in results] == ["red", None]
 
 
 @pytest.mark.parametrize("damage", ["remove", "truncate", "flip"])
@@ -54,8 +63,8 @@ def test_damage_to_any_file_is_refused(own_model, damage):
 
 
 def test_a_newer_format_is_refused(own_model):
-    (own_model / "model.json").write_text('{"ltood_format": 2}')
-    with pytest.raises(ltood.LtoodError, match="format 2.*upgrade"):
+    (own_model / "model.json").write_text('{"ltood_format": 99}')
+    with pytest.raises(ltood.LtoodError, match="format 99.*upgrade"):
         ltood.load(own_model)
 
 

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+from scipy.stats import multivariate_normal
+from sklearn.covariance import shrunk_covariance
+
+from ltood.config import Config
+from ltood.gate import plda
+from ltood.gate.index import FeatureIndex
+from ltood.gate.scorer import Scorer
+from ltood.gate.scores import Evidence
+from ltood.metrics import Roc
+from ltood.model.branch import class_means
+
+
+def draw(counts, width, seed=0, noise=0.5):
+    centres = torch.randn(len(counts), width, generator=torch.Generator().manual_seed(99))
+    labels = torch.repeat_interleave(torch.tensor(counts))
+    offsets = torch.randn(len(labels), width, generator=torch.Generator().manual_seed(seed))
+    return centres[labels] + noise * offsets, labels
+
+
+def fitted(features, labels, final_counts=None):
+    counts = labels.bincount()
+    model = plda.Plda(features.shape[1], len(counts))
+    means = class_means(features, labels, len(counts))
+    model.fit(features, labels, means, counts if final_counts is None else final_counts)
+    return model
+
+
+def test_it_is_the_ratio_of_two_gaussian_predictions():
+    counts, width = np.array([40, 9, 3, 1]), 5
+    (features, labels), queries = draw(counts.tolist(), width), draw([1] * 4, width, seed=1)[0]
+    x = features.double().numpy()
+    means = np.stack([x[labels.numpy() == k].mean(0) for k in range(4)])
+    offsets, weights = x - means[labels], counts**-plda.BALANCE
+    within = (offsets.T * weights[labels]) @ offsets / (weights @ (counts - 1))
+    within, centre = shrunk_covariance(within, plda.WITHIN_SHRINKAGE), means.mean(0)
+    between = np.cov(means.T, bias=True)
+    sphere = np.trace(np.linalg.solve(within, between)) / width * within
+    between += plda.BETWEEN_SHRINKAGE * (sphere - between)
+    expected = []
+    for mean, count in zip(means, counts):
+        trust = between @ np.linalg.inv(between + within / count)
+        known = multivariate_normal(centre + trust @ (mean - centre), within + between - trust @ between)
+        expected.append(known.logpdf(queries) - multivariate_normal(centre, within + between).logpdf(queries))
+    found = fitted(features, labels)(queries, torch.arange(4).expand(4, -1)) * plda.SOFTNESS * width**0.5
+    assert found.numpy() == pytest.approx(np.stack(expected, 1), rel=1e-3, abs=1e-3)
+
+
+def test_a_cross_fitting_head_scores_its_own_class_as_the_final_head_does():
+    final, (queries, truth) = [100] * 20 + [2] * 40, draw([0] * 20 + [25] * 40, 24, seed=1)
+    fold = draw([75] * 20 + [1] * 40, 24, seed=2)
+    models = fitted(*draw(final, 24)), fitted(*fold, torch.tensor(final)), fitted(*fold)
+    target, moved, unmoved = (model(queries, truth[:, None]).mean() for model in models)
+    assert abs(moved - target) < abs(unmoved - target) / 3
+
+
+@pytest.mark.parametrize("counts", [[4, 3, 2], [30, 1, 1], [1, 1, 1]])
+def test_it_is_sound_with_fewer_images_than_dimensions(counts):
+    index = FeatureIndex.of(*draw(counts, 200), plda_counts=torch.tensor(counts))
+    known, unknown = draw([30] * 4, 200, seed=1)[0].split(90)
+    scores = [Scorer(Config(score="plda"))(Evidence(x, x, index)).sum(1).numpy() for x in (known, unknown)]
+    assert Roc.of(*scores).auroc() == 1
