@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ltood import hardware
 from ltood.model.backbone import Backbone
-from ltood.model.linear import Int8Linear, Layer, linear
+from ltood.model.linear import Layer, linear
 
 
 class VitShape(NamedTuple):
@@ -58,17 +58,14 @@ class LeanVit:
         def pair(name: str) -> tuple[Tensor, Tensor]:
             return self.weights[f"{prefix}{name}.weight"], self.weights[f"{prefix}{name}.bias"]
 
-        def layer(weight: Tensor, bias: Tensor, balance: bool) -> Layer:
-            return Int8Linear(weight, bias, balance) if dtype == torch.int8 else linear(weight, bias, dtype)
-
         def after_norm(norm: str, name: str, scale: Tensor) -> Layer:
             (gain, shift), (weight, bias) = pair(norm), pair(name)
-            return layer(weight * gain * scale[:, None], (bias + weight @ shift) * scale, balance=True)
+            return linear(weight * gain * scale[:, None], (bias + weight @ shift) * scale, dtype)
 
         def before_scale(name: str, layer_scale: str) -> Layer:
             weight, bias = pair(name)
             scale = self.weights.get(f"{prefix}{layer_scale}.gamma", torch.ones_like(bias))
-            return layer(weight * scale[:, None], bias * scale, balance=False)
+            return linear(weight * scale[:, None], bias * scale, dtype)
 
         query_scale = torch.ones_like(pair("attn.qkv")[1])
         width = len(query_scale) // 3

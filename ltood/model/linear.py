@@ -9,10 +9,13 @@ from torch import Tensor
 from ltood import hardware
 
 Layer = Callable[[Tensor], Tensor]
-LARGEST_WEIGHT = 63  # seven bits: AVX2 adds pairs of byte products in 16 bits, and eight would overflow
+# Weights run from -LEVELS to LEVELS and inputs from 0 to twice that. AVX2 adds two such products in 16 bits.
+LEVELS = 90
 
 
 def linear(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Layer:
+    if dtype == torch.int8:
+        return Int8Linear(weight, bias)
     weight, bias = weight.to(dtype).contiguous(), bias.to(dtype)
     if dtype == torch.float32 and weight.is_cpu and hardware.has_avx():
         # oneDNN, where torch would use MKL, which is up to twice as slow on AMD processors.
@@ -27,13 +30,11 @@ class Int8Linear:
     share, do not. So these two go through the exact weights, and int8 handles each patch's offset from the mean.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor, balance: bool = False) -> None:
-        """`balance` moves half of the differences in scale between the weight's columns over to the inputs."""
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
         self.exact, self.bias = weight.T.contiguous(), bias
-        self.gains = weight.norm(dim=0).clamp_min(1e-6).sqrt() if balance else None
-        if self.gains is not None:
-            weight = weight / self.gains
-        self.steps = weight.abs().amax(1).clamp_min(1e-12) / LARGEST_WEIGHT
+        self.gains = weight.norm(dim=0).clamp_min(1e-6).sqrt()  # half of each column's scale moves to the inputs
+        weight = weight / self.gains
+        self.steps = weight.abs().amax(1).clamp_min(1e-12) / LEVELS
         self.packed = torch.ops.onednn.qlinear_prepack((weight / self.steps[:, None]).round().to(torch.int8), None)
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
 
@@ -42,14 +43,12 @@ class Int8Linear:
             return x @ self.exact + self.bias
         mean = x.mean(1, keepdim=True)
         first, shared = (torch.cat([x[:, :1], mean], 1) @ self.exact + self.bias).split(1, 1)
-        offsets = x - mean
-        if self.gains is not None:
-            offsets *= self.gains
-        steps = torch.maximum(offsets.amax(2, True), -offsets.amin(2, True)).clamp_min(1e-12) / 127
-        # Flipping the top bit adds 128, and is quicker than converting floats to unsigned bytes.
-        codes = offsets.mul_(1 / steps).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(128)
+        offsets = (x - mean).mul_(self.gains)
+        steps = torch.maximum(offsets.amax(2, True), -offsets.amin(2, True)).clamp_min(1e-12) / LEVELS
+        # Through signed bytes, which wrap around: converting floats to unsigned ones is several times slower.
+        codes = offsets.mul_(1 / steps).round_().to(torch.int8).view(torch.uint8).add_(LEVELS)
         y = torch.ops.onednn.qlinear_pointwise(
-            codes, 1.0, 128, self.packed, self.steps, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+            codes, 1.0, LEVELS, self.packed, self.steps, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
         torch.addcmul(shared, y, steps, out=y)
         y[:, :1] = first

@@ -11,12 +11,11 @@ from ltood.model.linear import Int8Linear
 pytestmark = pytest.mark.skipif(not hardware.has_avx(), reason="int8 runs on x86 only")
 
 
-@pytest.mark.parametrize("balance", [False, True])
-def test_int8_is_exact_for_the_class_token_and_close_for_the_patches(balance):
+def test_int8_is_exact_for_the_class_token_and_close_for_the_patches():
     torch.manual_seed(0)
     weight, bias = torch.randn(48, 64), torch.randn(48)
     x = 50 * torch.randn(64) + torch.randn(2, 30, 64) * torch.logspace(-1, 1, 30)[:, None]  # a large shared part
-    layer, expected = Int8Linear(weight, bias, balance), F.linear(x, weight, bias)
+    layer, expected = Int8Linear(weight, bias), F.linear(x, weight, bias)
     found = layer(x)
     assert torch.allclose(found[:, 0], expected[:, 0], atol=1e-3)
     assert torch.allclose(layer(x[:, :1]), expected[:, :1], atol=1e-3)
