@@ -2,7 +2,7 @@
 
     python scripts/benchmark_speed.py DATA [--only score decode start train commands finetune pascl]
 
-DATA holds train/ and test/, and outliers/ for the pascl row.
+DATA holds train/ and test/, outliers/ for the pascl row, and optionally photos/, large ones for the decode rows.
 """
 
 import argparse
@@ -11,8 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -43,19 +44,23 @@ def python(*words: object) -> None:
     subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True)
 
 
-def photos(data: Path, folder: Path, count: int) -> list[str]:
-    """12-megapixel JPEGs: test images enlarged, with grain so that they weigh what a camera's files do."""
-    grain, paths = np.random.default_rng(0).integers(-6, 7, (3000, 4000, 1), np.int16), []
-    for number, path in zip(range(count), ImageFiles([data / "test"])):
-        pixels = np.asarray(read_image(path).image.resize((4000, 3000))) + grain
+def photos(sources: Iterable[str], folder: Path, grain: int) -> list[str]:
+    """The sources as 12-megapixel JPEGs. Grain makes an enlarged image weigh what a camera's file does."""
+    noise, paths = np.random.default_rng(0).integers(-grain, grain + 1, (3000, 4000, 1), np.int16), []
+    for number, path in enumerate(sources):
+        pixels = np.asarray(read_image(path).image.resize((4000, 3000))) + noise
         paths.append(str(folder / f"photo-{number}.jpg"))
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(paths[-1], quality=90)
     return paths
 
 
+def grainy_photos(data: Path, folder: Path) -> list[str]:
+    return photos(islice(ImageFiles([data / "test"]), 4), folder, grain=6)
+
+
 def score(data: Path, folder: Path) -> None:
     model, network = ltood.load(folder / "model"), timm_baseline.create(100)
-    small, large = list(ImageFiles([data / "test"]))[:128], photos(data, folder, 4) * 8
+    small, large = list(ImageFiles([data / "test"]))[:128], grainy_photos(data, folder) * 8
     for name, paths in (("test images", small), ("12-megapixel JPEGs", large)):
         paths *= 20 if ON_GPU else 1
         options = (CORES // 2, CORES) if ON_GPU else (0, 1)
@@ -65,10 +70,16 @@ def score(data: Path, folder: Path) -> None:
 
 
 def decode(data: Path, folder: Path) -> None:
-    paths = photos(data, folder, 4)
+    compare_decoding("enlarged, with grain", grainy_photos(data, folder))
+    if (data / "photos").is_dir():
+        compare_decoding("real photos", photos(ImageFiles([data / "photos"]), folder, grain=0))
+
+
+def compare_decoding(kind: str, paths: list[str]) -> None:
     baseline = best(lambda: [Image.open(path).convert("RGB").resize((224, 224)) for path in paths])
     ours = best(lambda: [to_square(read_image(path, 224).image, 224, "pad") for path in paths])
-    compare(f"decode a 12-megapixel JPEG of {os.path.getsize(paths[0]) / 1e6:.1f} MB", 250 * baseline, 250 * ours, "ms")
+    work = f"decode 12-megapixel JPEGs of {np.mean([os.path.getsize(path) for path in paths]) / 1e6:.1f} MB, {kind}"
+    compare(work, 1000 * baseline / len(paths), 1000 * ours / len(paths), "ms")
 
 
 def start(data: Path, folder: Path) -> None:
