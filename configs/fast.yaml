@@ -4,3 +4,4 @@ tau: 0.5
 steps: 300
 lr: 2.0e-3
 aux_steps: 50
+score: plda

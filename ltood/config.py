@@ -91,7 +91,7 @@ class Config(BaseModel):
     rare_bonus: NonNegativeFloat = 3.0
 
     # Gate
-    score: str = "plda"
+    score: str = "fused"
     neighbours: Annotated[int, Field(ge=1, le=2048)] = 5
     folds: Annotated[int, Field(ge=2, le=20)] = 4
     holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1

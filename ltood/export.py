@@ -32,7 +32,7 @@ class Exported(nn.Module):
         if not all(index.search(name).exact for name in names):
             raise LtoodError(
                 "this model searches an approximate index, which ONNX cannot repeat exactly; "
-                "run ltood index --set score=plda, and use a classifier other than knn"
+                "run ltood index --set score=fused, and use a classifier other than knn"
             )
         swapped = nn.ModuleDict({name: TorchSearch(index.search(name).vectors()) for name in names})
         self.head = copy.deepcopy(member.head, {id(index.searches): swapped})

@@ -29,8 +29,9 @@ class Head(nn.Module):
         self.main = main
 
     def see(self, inputs: Tensor) -> Evidence:
-        features = self.main.features(inputs)
-        return Evidence(features, self.main.classifier(features), self.index)
+        before_neck = self.main.before_neck(inputs)
+        features = self.main.neck(before_neck)
+        return Evidence(features, self.main.classifier(features), self.index, before_neck)
 
     def see_all(self, inputs: Inputs, labels: Tensor) -> Iterator[tuple[Tensor, Evidence, Tensor]]:
         start = 0

@@ -31,20 +31,15 @@ class FeatureIndex(nn.Module):
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("cohesion", torch.zeros(len(self.counts)))
         self.whitening = Whitening(width)
-        self.plda = Plda(width, len(self.counts)) if with_plda else None
+        self.plda = nn.ModuleList(Plda(width, len(self.counts)) for _ in range(2 * with_plda))
         self.searches = nn.ModuleDict()
 
     @classmethod
-    def of(
-        cls, features: Tensor, labels: Tensor, with_images: bool = True, plda_counts: Tensor | None = None
-    ) -> "FeatureIndex":
-        """With `plda_counts`, the final head's class sizes, it also fits the model behind the `plda` score."""
-        index = cls(features.shape[1], labels, plda_counts is not None).to(features.device)
+    def of(cls, features: Tensor, labels: Tensor, with_images: bool = True) -> "FeatureIndex":
+        index = cls(features.shape[1], labels).to(features.device)
         classes, units = len(index.counts), F.normalize(features)
         means = class_means(units, labels, classes)
         index.whitening.fit(units, labels, means)
-        if index.plda is not None and plda_counts is not None:
-            index.plda.fit(units, labels, means, plda_counts)
         index.centre.copy_(features.mean(0))
         cohesion = (index.counts * means.square().sum(1) - 1) / (index.counts - 1)
         index.cohesion.copy_(cohesion.masked_fill(index.counts == 1, torch.nan))
@@ -57,6 +52,12 @@ class FeatureIndex(nn.Module):
         }
         index.searches.update({name: FaissSearch.of(points) for name, points in vectors.items()})
         return index
+
+    def fit_plda(self, features: Tensor, before_neck: Tensor, final_counts: Tensor) -> None:
+        """The two models behind the `plda` score. `final_counts` are the class sizes of the head that will judge."""
+        self.plda = nn.ModuleList(
+            Plda.of(F.normalize(points), self.labels, final_counts) for points in (features, before_neck)
+        )
 
     def search(self, name: str) -> FaissSearch:
         return cast(FaissSearch, self.searches[name])

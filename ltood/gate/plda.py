@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ltood.gate.whitening import Whitening
+from ltood.model.branch import class_means
 
 WITHIN_SHRINKAGE = 0.6
 BETWEEN_SHRINKAGE = 0.8  # new classes also differ in directions that the known ones do not span
@@ -31,20 +32,23 @@ class Plda(nn.Module):
         self.register_buffer("counts", torch.ones(classes))
         self.register_buffer("offsets", torch.zeros(classes))
 
-    def fit(self, features: Tensor, labels: Tensor, means: Tensor, final_counts: Tensor) -> None:
+    @classmethod
+    def of(cls, features: Tensor, labels: Tensor, final_counts: Tensor) -> "Plda":
         """A cross-fitting head has smaller classes than `final_counts`. Its residuals are standardised for that, so
         only the constant that normalises each density differs. It takes the final head's, and then scores as that does.
         """
-        counts = self.counts.copy_(torch.bincount(labels))
+        model = cls(features.shape[1], len(final_counts)).to(features.device)
+        counts, means = model.counts.copy_(torch.bincount(labels)), class_means(features, labels, len(final_counts))
         weights = counts**-BALANCE
         gains = weights * len(labels) / (weights @ (counts - 1)).clamp_min(1e-6)
-        self.axes.fit(features, labels, means, WITHIN_SHRINKAGE, gains)
-        centres = self.axes(means).double()
+        model.axes.fit(features, labels, means, WITHIN_SHRINKAGE, gains)
+        centres = model.axes(means).double()
         between, directions = torch.linalg.eigh(centres.T @ centres / len(centres))
-        self.axes.matrix.copy_(self.axes.matrix @ directions.float())
-        self.between.copy_(between.lerp(between.mean(), BETWEEN_SHRINKAGE))
-        self.means.copy_(self.axes(means))
-        self.offsets.copy_((self.between.log1p() - self._doubt(final_counts.to(counts)).log1p()).sum(1))
+        model.axes.matrix.copy_(model.axes.matrix @ directions.float())
+        model.between.copy_(between.lerp(between.mean(), BETWEEN_SHRINKAGE))
+        model.means.copy_(model.axes(means))
+        model.offsets.copy_((model.between.log1p() - model._doubt(final_counts.to(counts)).log1p()).sum(1))
+        return model
 
     def forward(self, features: Tensor, classes: Tensor) -> Tensor:
         """Softened log likelihood ratios, for some candidate classes of each image."""

@@ -24,6 +24,7 @@ class Evidence(NamedTuple):
     features: Tensor
     logits: Tensor
     index: FeatureIndex
+    before_neck: Tensor | None = None
 
 
 def logits(seen: Evidence, config: Config) -> Affinities:
@@ -41,10 +42,14 @@ def whitened_cosines(seen: Evidence, config: Config) -> Affinities:
 
 
 def likelihood_ratios(seen: Evidence, config: Config) -> Affinities:
-    """For the nearest whitened class means, the log ratio of an image's likelihood there to that in a new class."""
-    assert seen.index.plda is not None
+    """For the nearest whitened class means, the log ratio of an image's likelihood there to that in a new class.
+
+    It is the mean of the ratios after the neck and before it, where neither labels nor outliers have bent the space.
+    """
+    assert seen.before_neck is not None
     classes = whitened_cosines(seen, config)[1][:, :PLDA_CANDIDATES]
-    return seen.index.plda(F.normalize(seen.features), classes), classes
+    after, before = seen.index.plda
+    return (after(F.normalize(seen.features), classes) + before(F.normalize(seen.before_neck), classes)) / 2, classes
 
 
 def mahalanobis(seen: Evidence, config: Config) -> Affinities:
@@ -97,7 +102,7 @@ class Score(NamedTuple):
 
 
 SCORES = {
-    "plda": Score(likelihood_ratios, energy, Correction(power=0.5, strength=2 / 3, share=1)),
+    "plda": Score(likelihood_ratios, energy, Correction(power=0.5, strength=0.75, share=1)),
     "energy": Score(logits, energy),
     "ncm": Score(mean_cosines, best),
     "whitened": Score(whitened_cosines, best),

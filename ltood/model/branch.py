@@ -60,11 +60,14 @@ class Branch(nn.Module):
             CosineClassifier(width, classes, config.head_scale) if config.cosine_head else nn.Linear(width, classes)
         )
 
-    def features(self, inputs: Tensor) -> Tensor:
+    def before_neck(self, inputs: Tensor) -> Tensor:
         if self.body is not None:
             with nullcontext() if torch.compiler.is_exporting() else hardware.mixed_precision(inputs.device):
                 inputs = self.body(inputs)
-        return self.neck(inputs)
+        return inputs
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return self.neck(self.before_neck(inputs))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.classifier(self.features(inputs))

@@ -15,7 +15,7 @@ from ltood.gate.index import FeatureIndex
 from ltood.member import Member
 from ltood.methods.classifiers import CLASSIFIERS, Lesson
 from ltood.metrics import class_accuracies
-from ltood.model.branch import features_of
+from ltood.model.branch import in_chunks
 from ltood.training.stage1 import seeded
 
 LOGITS_FOR_TEMPERATURE = 2**23
@@ -27,12 +27,15 @@ def complete(member: Member) -> Calibration:
     return calibrate(member)
 
 
+@torch.no_grad()
 def build_index(member: Member) -> None:
-    plda_counts = member.trained.labels(member.classes).bincount() if member.config.score == "plda" else None
     for head, bank in events.track(member.lessons(), "Indexing", 1 + len(member.probes)):
-        features = features_of(head.main, bank.inputs)
+        before_neck = torch.cat([head.main.before_neck(chunk) for chunk in in_chunks(bank.inputs, head.main.device)])
+        features = head.main.neck(before_neck)
         with_images = head is member.head or member.searches_images
-        head.index = FeatureIndex.of(features, bank.labels(member.classes), with_images, plda_counts)
+        head.index = FeatureIndex.of(features, bank.labels(member.classes), with_images)
+        if member.config.score == "plda":
+            head.index.fit_plda(features, before_neck, member.head.index.counts)
 
 
 def train_stage2(member: Member) -> None:

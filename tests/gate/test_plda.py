@@ -10,7 +10,6 @@ from ltood.gate.index import FeatureIndex
 from ltood.gate.scorer import Scorer
 from ltood.gate.scores import Evidence
 from ltood.metrics import Roc
-from ltood.model.branch import class_means
 
 
 def draw(counts, width, seed=0, noise=0.5):
@@ -21,11 +20,7 @@ def draw(counts, width, seed=0, noise=0.5):
 
 
 def fitted(features, labels, final_counts=None):
-    counts = labels.bincount()
-    model = plda.Plda(features.shape[1], len(counts))
-    means = class_means(features, labels, len(counts))
-    model.fit(features, labels, means, counts if final_counts is None else final_counts)
-    return model
+    return plda.Plda.of(features, labels, labels.bincount() if final_counts is None else final_counts)
 
 
 def test_it_is_the_ratio_of_two_gaussian_predictions():
@@ -58,7 +53,18 @@ def test_a_cross_fitting_head_scores_its_own_class_as_the_final_head_does():
 
 @pytest.mark.parametrize("counts", [[4, 3, 2], [30, 1, 1], [1, 1, 1]])
 def test_it_is_sound_with_fewer_images_than_dimensions(counts):
-    index = FeatureIndex.of(*draw(counts, 200), plda_counts=torch.tensor(counts))
+    features, labels = draw(counts, 200)
+    index = FeatureIndex.of(features, labels)
+    index.fit_plda(features, features, index.counts)
     known, unknown = draw([30] * 4, 200, seed=1)[0].split(90)
-    scores = [Scorer(Config(score="plda"))(Evidence(x, x, index)).sum(1).numpy() for x in (known, unknown)]
+    scores = [Scorer(Config(score="plda"))(Evidence(x, x, index, x)).sum(1).numpy() for x in (known, unknown)]
     assert Roc.of(*scores).auroc() == 1
+
+
+def test_unknowns_still_stand_out_where_the_neck_has_folded_them_into_a_class():
+    features, labels = draw([30, 20, 10], 16)
+    index = FeatureIndex.of(features, labels)
+    index.fit_plda(features, features, index.counts)
+    known, unknown = draw([10, 10, 10, 30], 16, seed=1)[0].split(30)
+    scores = [Scorer(Config(score="plda"))(Evidence(known, known, index, x)).sum(1).numpy() for x in (known, unknown)]
+    assert Roc.of(*scores).auroc() > 0.95
