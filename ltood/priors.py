@@ -13,6 +13,7 @@ from ltood.errors import LtoodError, nearest, some
 Prior = StrPath | Mapping[str, float]
 NAMED = ("uniform", "train", "estimate", "online")
 PSEUDO_COUNT = 2.0  # a Dirichlet prior with a = 3: no class is ever ruled out
+TRUST = 0.85  # an estimated mix also holds the model's own leanings, so it is not applied in full
 ONLINE_MEMORY = 5000  # images
 
 
@@ -35,6 +36,11 @@ def estimate_mix(probabilities: np.ndarray) -> np.ndarray:
         if np.abs(mix - previous).sum() < 1e-4:
             break
     return mix
+
+
+def tempered(mix: np.ndarray) -> np.ndarray:
+    """q'_k ∝ q_k^TRUST: a step back towards an even mix."""
+    return mix**TRUST / (mix**TRUST).sum()
 
 
 class OnlineMix:

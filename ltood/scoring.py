@@ -195,7 +195,7 @@ class Scoring:
                     files[judged.result.status].write(judged.probabilities.tobytes())
             if known.tell():
                 known.flush()
-                self.mix = priors.estimate_mix(np.memmap(known, np.float32, "r").reshape(-1, width))
+                self.mix = priors.tempered(priors.estimate_mix(np.memmap(known, np.float32, "r").reshape(-1, width)))
             for file in (verdicts, known, rest):
                 file.seek(0)
             for fields, named, digest in map(json.loads, verdicts):

@@ -19,6 +19,14 @@ def test_the_mix_is_recovered_and_an_even_one_is_left_alone():
         assert priors.estimate_mix(predictions(mix)[0]) == pytest.approx(mix, abs=0.025)
 
 
+def test_tempering_keeps_nearly_all_of_the_gain():
+    chances, labels = predictions(MIX)
+    mix = priors.tempered(priors.estimate_mix(chances))
+    plain, adapted, best = ((priors.adjust(chances, q).argmax(1) == labels).mean() for q in (1, mix, MIX))
+    assert mix.sum() == pytest.approx(1) and 0.7 < mix[0] < 0.77
+    assert adapted - plain > 0.9 * (best - plain)
+
+
 def test_online_gains_nearly_as_much_as_the_true_mix():
     chances, labels = predictions(MIX)
     online = priors.OnlineMix(3)
