@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ltood.scoring import Options as Options
     from ltood.scoring import Result as Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _HOMES = {
     "adding": ("add",),
     "api": ("load", "train"),

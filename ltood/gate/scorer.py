@@ -21,7 +21,7 @@ class Scorer(nn.Module):
     slopes: Tensor
     means: Tensor
     spreads: Tensor
-    ceiling: Tensor  # above this, the corrected score rules
+    ceiling: Tensor  # above this, the corrected score rules, if it does not everywhere
     smallest_class: Tensor  # the correction is not carried beyond the class sizes that it was measured on
 
     def __init__(self, config: Config) -> None:
