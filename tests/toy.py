@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 SIZES = {"blue": 40, "green": 24, "red": 12, "yellow": 6}
@@ -55,3 +56,11 @@ def run(*words, **options):
 
 def snapshot(folder):
     return {name: Path(folder, name).read_bytes() for name in os.listdir(folder)}
+
+
+def cloud(counts, width, seed=0, noise=0.5):
+    """Features around fixed class centres, and their labels."""
+    centres = torch.randn(len(counts), width, generator=torch.Generator().manual_seed(99))
+    labels = torch.repeat_interleave(torch.tensor(counts))
+    offsets = torch.randn(len(labels), width, generator=torch.Generator().manual_seed(seed))
+    return centres[labels] + noise * offsets, labels

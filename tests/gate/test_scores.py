@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from scipy.spatial.distance import cdist
 from sklearn.covariance import shrunk_covariance
+from toy import cloud
 
 from ltood.config import Config
 from ltood.gate import search
@@ -11,14 +12,6 @@ from ltood.gate.index import FeatureIndex
 from ltood.gate.scorer import Scorer
 from ltood.gate.scores import SCORES, Evidence
 from ltood.metrics import Roc
-
-
-def cloud(counts, width, seed=0, noise=0.5):
-    centres = torch.randn(len(counts), width, generator=torch.Generator().manual_seed(99))
-    labels = torch.repeat_interleave(torch.tensor(counts))
-    return centres[labels] + noise * torch.randn(
-        len(labels), width, generator=torch.Generator().manual_seed(seed)
-    ), labels
 
 
 def test_scores_match_their_formulas():
