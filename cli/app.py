@@ -11,7 +11,7 @@ import typer
 
 import ltood
 from ltood.errors import LtoodError
-from ltood.launch import speaks
+from ltood.system.launch import speaks
 
 from . import exploring, scoring, training
 

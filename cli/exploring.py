@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import ltood
+from ltood.gate.rates import DEFAULT_KEEP
 
 from . import options as o
 
@@ -35,7 +36,7 @@ def inspect(
 def explain(
     model: o.ModelFolder,
     image: Annotated[Path, typer.Argument(help="One image file.")],
-    keep: o.Keep = 0.95,
+    keep: o.Keep = DEFAULT_KEEP,
     html: o.Html = None,
     device: o.Device = None,
 ) -> None:
@@ -53,7 +54,7 @@ def discover(
     model: o.ModelFolder,
     images: o.Images,
     out: Annotated[Path | None, typer.Option(help="A CSV file of path,group for the rejected images.")] = None,
-    keep: o.Keep = 0.95,
+    keep: o.Keep = DEFAULT_KEEP,
     sort_into: o.SortInto = None,
     link: o.Link = False,
     html: o.Html = None,

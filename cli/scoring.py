@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import ltood
+from ltood.gate.rates import DEFAULT_KEEP
 
 from . import options as o
 
@@ -14,7 +15,7 @@ def score(
     model: o.ModelFolder,
     images: o.Images,
     out: Annotated[Path | None, typer.Option(help="A .csv or .jsonl file. Without it, a table is printed.")] = None,
-    keep: o.Keep = 0.95,
+    keep: o.Keep = DEFAULT_KEEP,
     prior: o.Prior = "uniform",
     top: o.Top = 1,
     coverage: o.Coverage = None,
@@ -27,8 +28,8 @@ def score(
     """Name each image, or mark it unknown."""
     o.require(resume, "--resume", out, "--out")
     o.require(link, "--link", sort_into, "--sort-into")
-    from ltood.batch import score_files
     from ltood.reports.images import score_summary
+    from ltood.workflows.score_files import score_files
 
     from .terminal import RowPrinter, draw, finish, hint, resumable, showing_progress
 
@@ -45,7 +46,7 @@ def evaluate(
     model: o.ModelFolder,
     data: o.Data,
     ood: Annotated[list[Path] | None, typer.Option(help="A folder of unknown images. Repeat it for several.")] = None,
-    keep: o.Keep = 0.95,
+    keep: o.Keep = DEFAULT_KEEP,
     prior: o.Prior = "uniform",
     top: o.Top = 1,
     coverage: o.Coverage = None,
@@ -85,7 +86,9 @@ def report(
 
 
 def export(
-    model: o.ModelFolder, out: Annotated[Path, typer.Option(help="The .onnx file to write.")], keep: o.Keep = 0.95
+    model: o.ModelFolder,
+    out: Annotated[Path, typer.Option(help="The .onnx file to write.")],
+    keep: o.Keep = DEFAULT_KEEP,
 ) -> None:
     """Write a model, gate included, as one ONNX file."""
     from .terminal import say, showing_progress

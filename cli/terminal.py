@@ -17,10 +17,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ltood import events
-from ltood.launch import speaks
 from ltood.reports import blocks
 from ltood.reports.blocks import printable
-from ltood.saving.atomic import write_file
+from ltood.storage.atomic import write_file
+from ltood.system.launch import speaks
 
 STATUS_STYLES = {"known": "green", "unknown": "yellow", "error": "red"}
 SECONDS_BETWEEN_LOG_LINES = 30

@@ -11,7 +11,7 @@ import ltood
 from . import options as o
 
 if TYPE_CHECKING:
-    from ltood.recognizer import Model
+    from ltood.inference.model import Model
 
 TrainingImages = Annotated[
     Path | None, typer.Argument(help="The training images, if they have moved. Only the pascl recipes need them.")
@@ -25,8 +25,8 @@ class Vote(StrEnum):
 
 def demo(out: Annotated[Path, typer.Option(help="The folder for its images and model.")] = Path("ltood-demo")) -> None:
     """Train and test on handwritten digits, with no download, in under a minute."""
-    from ltood import demo as digits
     from ltood.reports.measures import evaluation_report
+    from ltood.workflows import demo as digits
 
     from .terminal import draw, hint, showing_progress
 

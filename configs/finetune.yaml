@@ -1,4 +1,5 @@
 # The whole backbone trains. For a GPU, and for images unlike web photos.
+base: classic
 tuned_blocks: all
 steps: 1000
 batch_size: 96

@@ -1,4 +1,5 @@
 # PASCL as published for CIFAR-10-LT (Wang et al., ICML 2022).
+base: classic
 backbone: resnet18
 weights: random
 small_stem: true

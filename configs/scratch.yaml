@@ -1,4 +1,5 @@
 # ResNet-18 for small images, from random weights: nothing is downloaded.
+base: classic
 backbone: resnet18
 weights: random
 small_stem: true

@@ -4,49 +4,50 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from ltood.adding import add as add
-    from ltood.api import load as load
-    from ltood.api import train as train
-    from ltood.comparison import compare as compare
-    from ltood.discovery import discover as discover
-    from ltood.ensembles import ensemble as ensemble
-    from ltood.errors import LtoodError as LtoodError
-    from ltood.explanation import explain as explain
-    from ltood.export import export_onnx as export_onnx
-    from ltood.inspection import inspect as inspect
-    from ltood.recognizer import Model as Model
-    from ltood.refitting import calibrate as calibrate
-    from ltood.refitting import index as index
-    from ltood.refitting import stage2 as stage2
-    from ltood.scoring import Options as Options
-    from ltood.scoring import Result as Result
+from ltood import events as events
+from ltood.errors import LtoodError as LtoodError
+from ltood.version import VERSION
 
-__version__ = "0.2.0"
+__version__ = VERSION
 _HOMES = {
-    "adding": ("add",),
-    "api": ("load", "train"),
-    "comparison": ("compare",),
-    "ensembles": ("ensemble",),
-    "errors": ("LtoodError",),
-    "export": ("export_onnx",),
-    "explanation": ("explain",),
-    "discovery": ("discover",),
-    "inspection": ("inspect",),
-    "recognizer": ("Model",),
-    "refitting": ("calibrate", "index", "stage2"),
-    "scoring": ("Options", "Result"),
+    "Model": "inference.model",
+    "export_onnx": "workflows.export",
+    "load": "workflows.running",
+    **dict.fromkeys(("Options", "Result"), "inference.verdicts"),
+    **dict.fromkeys(("calibrate", "index", "stage2"), "workflows.refit"),
+    **{name: f"workflows.{name}" for name in ("add", "compare", "discover", "ensemble", "explain", "inspect", "train")},
 }
+
+if TYPE_CHECKING:  # what editors see
+    from ltood.inference.model import Model as Model
+    from ltood.inference.verdicts import Options as Options
+    from ltood.inference.verdicts import Result as Result
+    from ltood.workflows.add import add as add
+    from ltood.workflows.compare import compare as compare
+    from ltood.workflows.discover import discover as discover
+    from ltood.workflows.ensemble import ensemble as ensemble
+    from ltood.workflows.explain import explain as explain
+    from ltood.workflows.export import export_onnx as export_onnx
+    from ltood.workflows.inspect import inspect as inspect
+    from ltood.workflows.refit import calibrate as calibrate
+    from ltood.workflows.refit import index as index
+    from ltood.workflows.refit import stage2 as stage2
+    from ltood.workflows.running import load as load
+    from ltood.workflows.train import train as train
+else:
+    __all__ = ["LtoodError", "events", *_HOMES]
+
+    def __getattr__(name: str) -> Any:
+        """Import on first use, so that `ltood --help` does not wait for torch."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'ltood' has no attribute '{name}'")
+        return getattr(import_module(f"ltood.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
 
 # In a checkout, cli/ and configs/ lie beside this package. Installed, they are inside it.
 _checkout = Path(__file__).parent.parent
 if (_checkout / "pyproject.toml").is_file() and (_checkout / "configs" / "fast.yaml").is_file():
     __path__.append(str(_checkout))
-
-
-def __getattr__(name: str) -> Any:
-    """Import on first use, so that `ltood --help` does not wait for torch."""
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"ltood.{module}"), name)
-    raise AttributeError(f"module 'ltood' has no attribute '{name}'")

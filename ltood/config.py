@@ -1,4 +1,4 @@
-"""Every training setting, with its default. A recipe only changes values."""
+"""Every training setting, with its default, which is that of the recipe `fast`."""
 
 from typing import Annotated, Literal
 
@@ -42,10 +42,10 @@ class Config(BaseModel):
 
     # Stage 1: schedule
     epochs: PositiveInt | None = None
-    steps: PositiveInt = 600
+    steps: PositiveInt = 300
     batch_size: Annotated[int, Field(ge=2)] = 128
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    lr: PositiveFloat = 1e-3
+    lr: PositiveFloat = 2e-3
     backbone_lr: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 0.05
     schedule: Literal["cosine", "epoch-cosine", "step"] = "cosine"
@@ -67,7 +67,7 @@ class Config(BaseModel):
     resample: str = "none"
     augment: str = "none"
     loss: str = "logit-adjusted"
-    tau: NonNegativeFloat = 1.0
+    tau: NonNegativeFloat = 0.5  # stage 2 corrects the rest of the class prior, which detects unknown images better
     defer: Share | None = None
     contrastive: str = "pascl"
     partial: bool = True
@@ -75,7 +75,7 @@ class Config(BaseModel):
     contrastive_weight: NonNegativeFloat = 0.1
     temperature: PositiveFloat | None = None
     tail_share: Share = 0.4
-    outlier_weight: NonNegativeFloat = 0.5
+    outlier_weight: NonNegativeFloat = 0.05  # on frozen features, more only makes rare classes look like outliers
     outlier_share: Annotated[float, Field(gt=0, le=4)] = 0.5
     needs_outliers: bool = False
     rotation_weight: NonNegativeFloat = 0.0
@@ -83,7 +83,7 @@ class Config(BaseModel):
     # Stage 2
     classifier: str = "auxiliary"
     aux_epochs: PositiveInt | None = None
-    aux_steps: PositiveInt = 100
+    aux_steps: PositiveInt = 50
     aux_lr: PositiveFloat = 5e-4
     aux_weight_decay: NonNegativeFloat = 5e-4
     aux_as_published: bool = False
@@ -91,7 +91,7 @@ class Config(BaseModel):
     rare_bonus: NonNegativeFloat = 3.0
 
     # Gate
-    score: str = "fused"
+    score: str = "plda"
     neighbours: Annotated[int, Field(ge=1, le=2048)] = 5
     folds: Annotated[int, Field(ge=2, le=20)] = 4
     holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1

@@ -1,141 +1,44 @@
-"""From a recipe and some overrides to a checked `Config`."""
+"""Reading recipes: the shipped ones in configs/, and users' own files."""
 
-from collections.abc import Callable, Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple
 
 import yaml
-from pydantic import ValidationError
 
-from ltood import distributed
 from ltood.config import Config
-from ltood.data.files import StrPath
 from ltood.errors import LtoodError, nearest
-from ltood.gate.scores import SCORES
-from ltood.methods.augmenters import AUGMENTERS
-from ltood.methods.classifiers import CLASSIFIERS
-from ltood.methods.contrastive import CONTRASTIVE
-from ltood.methods.losses import LOSSES
-from ltood.methods.resamplers import RESAMPLERS
-from ltood.methods.samplers import SAMPLERS
 
-REGISTRIES: dict[str, Mapping[str, object]] = {
-    "sampler": SAMPLERS,
-    "loss": LOSSES,
-    "contrastive": CONTRASTIVE,
-    "augment": AUGMENTERS,
-    "resample": RESAMPLERS,
-    "classifier": CLASSIFIERS,
-    "score": {"fused": None, **SCORES},
-}
-TUNING = "a backbone that trains, as in --recipe partial, finetune or scratch"
 
-# Keys that act only in some configurations: the keys, when they act, and that in words.
-CONDITIONS: list[tuple[str, Callable[[Config], bool], str]] = [
-    ("backbone_lr crop min_crop flip jitter greyscale cutout holdout", lambda c: not c.frozen, TUNING),
-    ("folds", lambda c: c.frozen, "a frozen backbone"),
-    ("min_crop", lambda c: c.crop == "zoom", "crop=zoom"),
-    ("steps", lambda c: c.epochs is None, "epochs=null"),
-    ("aux_steps", lambda c: c.aux_epochs is None, "aux_epochs=null"),
-    ("feature_noise", lambda c: c.neck_width > 0, "a neck"),
-    ("head_scale", lambda c: c.cosine_head, "head=cosine"),
-    ("tau", lambda c: c.loss == "logit-adjusted", "loss=logit-adjusted"),
-    ("partial asymmetric", lambda c: c.contrastive == "pascl", "contrastive=pascl"),
-    ("tail_share", lambda c: c.contrastive == "pascl" and c.partial, "contrastive=pascl and partial=true"),
-    ("contrastive_weight temperature", lambda c: c.contrastive != "none", "a contrastive term"),
-    ("aux_lr aux_as_published discriminant rare_bonus", lambda c: c.classifier == "auxiliary", "classifier=auxiliary"),
-    (
-        "aux_epochs aux_steps aux_weight_decay",
-        lambda c: c.classifier in ("auxiliary", "crt", "lws") or (c.classifier == "tau-norm" and c.cosine_head),
-        "a classifier that trains",
-    ),
-    ("neighbours", lambda c: "knn" in (c.score, c.classifier), "score=knn or classifier=knn"),
-    (
-        "size_correction",
-        lambda c: c.score == "fused" or SCORES[c.score].correction.strength > 0,
-        "a score other than knn or msp",
-    ),
-]
-NEED_OUTLIERS = ("outlier_weight", "outlier_share", "asymmetric")
-
-CONFLICTS: list[tuple[Callable[[Config], object], str]] = [
-    (lambda c: c.frozen and c.augment != "none", f"augment needs {TUNING}"),
-    (lambda c: c.frozen and c.rotation_weight, f"rotation_weight needs {TUNING}"),
-    (lambda c: c.frozen and c.branch_at == "input", f"branch_at=input needs {TUNING}"),
-    (lambda c: not c.frozen and c.resample != "none", "resample works on frozen features; use --recipe fast"),
-    (lambda c: c.loss == "ldam" and not c.cosine_head, "loss=ldam sets margins on cosines; use head=cosine"),
-    (
-        lambda c: c.defer is not None and LOSSES[c.loss].tau(c),
-        "defer would correct the prior a second time after this loss; use it with loss=ldam, ce or class-balanced",
-    ),
-    (
-        lambda c: c.branch_at == "input" and c.discriminant and c.classifier == "auxiliary",
-        "discriminant needs branch_at=neck; set discriminant=false",
-    ),
-    (lambda c: c.augment != "none" and distributed.size() > 1, "augment does not run under torchrun; use one process"),
-    (lambda c: c.batch_size < distributed.size(), "batch_size is the whole batch: it must cover every process"),
-]
+class Recipe(NamedTuple):
+    name: str  # of the shipped recipe that it is, or builds on
+    values: dict[str, Any]
+    own_keys: list[str]  # those that a user's file sets
 
 
 def recipe_names() -> list[str]:
     return sorted(file.name[:-5] for file in files("ltood.configs").iterdir() if file.name.endswith(".yaml"))
 
 
-def resolve(recipe: StrPath, settings: Mapping[str, Any], with_outliers: bool) -> Config:
-    values, own_keys = _read_recipe(recipe)
-    config = override(Config(), values | dict(settings), [*own_keys, *settings])
-    if config.needs_outliers and not with_outliers:
-        raise LtoodError(f"the recipe {recipe} needs --outliers DIR, a folder of images from none of the classes")
-    if not with_outliers and (idle := [key for key in NEED_OUTLIERS if key in settings or key in own_keys]):
-        raise LtoodError(f"{idle[0]} has no effect without --outliers; add some, or leave it out")
-    return config
-
-
-def override(base: Config, values: Mapping[str, Any], must_act: Iterable[str]) -> Config:
-    """`base` with `values`. A key in `must_act` is refused if it would have no effect."""
-    for key, value in values.items():
-        if key not in Config.model_fields:
-            raise LtoodError(f"unknown setting '{key}'; did you mean '{nearest(key, Config.model_fields)}'?")
-        if key in REGISTRIES and str(value) not in REGISTRIES[key]:
-            raise _bad_value(key, value, list(REGISTRIES[key]), "")
-    nullable = {key for key, field in Config.model_fields.items() if field.default is None}
-    values = {key: None if key in nullable and value in ("null", "none") else value for key, value in values.items()}
+def read_recipe(recipe: object, shipped_only: bool = False) -> Recipe:
+    name, shipped = str(recipe), recipe in recipe_names()
+    if not shipped and (shipped_only or not Path(name).is_file()):
+        raise LtoodError(f"no recipe or file named '{name}'; did you mean '{nearest(name, recipe_names())}'?")
     try:
-        config = base.changed(**values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = str(problem["loc"][0])
-        words = [word for word in get_args(Config.model_fields[key].annotation) if isinstance(word, str)]
-        raise _bad_value(key, values[key], words, problem["msg"]) from error
-    for conflict, reason in CONFLICTS:
-        if conflict(config):
-            raise LtoodError(reason)
-    for keys, acts, condition in CONDITIONS:
-        if not acts(config) and (idle := [key for key in must_act if key in keys.split()]):
-            raise LtoodError(f"{idle[0]} has no effect here: it needs {condition}")
-    return config
+        values = yaml.safe_load((files("ltood.configs") / f"{name}.yaml" if shipped else Path(name)).read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise LtoodError(f"the recipe {name} is not valid YAML: {' '.join(str(error).split())[:200]}") from error
+    if not isinstance(values, dict):
+        raise LtoodError(f"the recipe {name} must hold 'key: value' lines")
+    base = read_recipe(values.pop("base", None) or "fast", True) if recipe != "fast" else Recipe("fast", {}, [])
+    return Recipe(name if shipped else base.name, base.values | values, [] if shipped else list(values))
 
 
-def _bad_value(key: str, value: object, words: list[str], reason: str) -> LtoodError:
-    advice = f"did you mean '{nearest(value, words)}'? The choices are {', '.join(words)}" if words else reason.lower()
-    return LtoodError(f"'{value}' is not a valid {key}; {advice}")
+def differences(config: Config, recipe: str) -> dict[str, Any]:
+    """The settings in which `config` departs from a shipped recipe."""
+    usual = Config(**read_recipe(recipe).values)
+    return {key: value for key, value in config if value != getattr(usual, key)}
 
 
-def _read_recipe(recipe: StrPath, built_in: bool = False) -> tuple[dict[str, Any], list[str]]:
-    """Its values on top of its `base`, and the keys that a user's own file sets."""
-    if recipe in recipe_names():
-        values = yaml.safe_load((files("ltood.configs") / f"{recipe}.yaml").read_bytes())
-        built_in = True
-    elif built_in or not Path(recipe).is_file():
-        raise LtoodError(f"no recipe or file named '{recipe}'; did you mean '{nearest(recipe, recipe_names())}'?")
-    else:
-        try:
-            values = yaml.safe_load(Path(recipe).read_bytes())
-        except yaml.YAMLError as error:
-            raise LtoodError(f"the recipe {recipe} is not valid YAML: {' '.join(str(error).split())[:200]}") from error
-    if not isinstance(values := values or {}, dict):
-        raise LtoodError(f"the recipe {recipe} must hold 'key: value' lines")
-    base_name = values.pop("base", None if built_in else "fast")
-    base = _read_recipe(str(base_name), built_in=True)[0] if base_name else {}
-    return base | values, [] if built_in else list(values)
+def nearest_recipe(config: Config) -> str:
+    return min(recipe_names(), key=lambda name: len(differences(config, name)))

@@ -17,7 +17,7 @@ from common import parse_variant, print_header, print_row
 
 import ltood
 from ltood.config import GATE_KEYS, STAGE2_KEYS
-from ltood.evaluation import Evaluation
+from ltood.inference.evaluation import Evaluation
 
 
 def figures(result: Evaluation) -> list[float | None]:

@@ -94,7 +94,7 @@ def train(data: Path, folder: Path) -> None:
     command = ("train", data / "train", "--out", folder / "again", "--recipe", "fast", "--overwrite")
     first, memory = run_ltood(*command, LTOOD_CACHE_DIR=folder / "cache")
     again, _ = run_ltood(*command, "--set", "loss=focal", LTOOD_CACHE_DIR=folder / "cache")
-    trunk, paths = ltood.load(folder / "again").members[0].trunk, list(ImageFiles([data / "train"]))
+    trunk, paths = ltood.load(folder / "again").predictors[0].trunk, list(ImageFiles([data / "train"]))
     sample = paths[:: max(1, len(paths) // 1000)]
     one_pass = seconds(lambda: list(trunk.encode(sample))) * len(paths) / len(sample)
     compare(f"first train, in {memory:.0f} MB, against one backbone pass", one_pass, first)

@@ -12,16 +12,16 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from torch import Tensor
 
 import ltood
-from ltood.bank import read_bank, unlabelled
+from ltood.data.encoded import unlabelled
 from ltood.data.files import ImageFiles
 from ltood.data.labelled import read_labelled
 
 
 def run_peer(model: ltood.Model, data: Path, sets: list[Path]) -> dict[str, tuple[float, list[float]]]:
     """Balanced accuracy and each set's AUROC, for each detector."""
-    trunk = model.members[0].trunk
-    train, test = (read_bank(trunk, read_labelled(data / part), {}, part) for part in ("train", "test"))
-    unknown = [read_bank(trunk, unlabelled(ImageFiles([folder])), {}, folder.name).inputs[:] for folder in sets]
+    trunk = model.predictors[0].trunk
+    train, test = (trunk.read(read_labelled(data / part), {}, part) for part in ("train", "test"))
+    unknown = [trunk.read(unlabelled(ImageFiles([folder])), {}, folder.name).inputs[:] for folder in sets]
     labels, results = train.labels(model.classes), {}
     mean, spread = train.inputs[:].mean(0), train.inputs[:].std(0)
     # The detectors are sensitive to how features are scaled, so the peer gets each usual way.

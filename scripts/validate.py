@@ -13,7 +13,7 @@ import numpy as np
 from common import by_class, parse_variant, print_header, print_row, write_labels
 
 import ltood
-from ltood.evaluation import UNSEEN
+from ltood.inference.evaluation import UNSEEN
 
 
 def cut(data: Path, split: int, folder: Path) -> tuple[Path, Path]:

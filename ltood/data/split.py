@@ -1,27 +1,23 @@
 """Splitting for calibration. Copies of a picture, and images of one group, always stay on one side."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 ALWAYS_TRAINED = -1
 
 
-def related_units(digests: Sequence[Hashable], groups: Sequence[str]) -> np.ndarray:
+def related_units(digests: Sequence[str], groups: Sequence[str]) -> np.ndarray:
     """A number per image, shared by all that are linked through identical pixels or a common group."""
-    parent = list(range(len(digests)))
+    from scipy.sparse import coo_array  # slow to import, and scoring needs none of it
+    from scipy.sparse.csgraph import connected_components
 
-    def root(row: int) -> int:
-        while parent[row] != row:
-            parent[row] = parent[parent[row]]
-            row = parent[row]
-        return row
-
-    first_rows: dict[Hashable, int] = {}
-    for row, (digest, group) in enumerate(zip(digests, groups)):
-        for key in [("pixels", digest)] + [("group", group)] * bool(group):
-            parent[root(row)] = root(first_rows.setdefault(key, row))
-    return np.unique([root(row) for row in range(len(parent))], return_inverse=True)[1]
+    keys = np.unique(digests, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
+    rows, grouped = np.arange(len(digests)), np.flatnonzero(groups)
+    # Images and keys are the nodes, and each image links to its keys.
+    links = np.hstack([[rows, len(rows) + keys[0]], [grouped, 2 * len(rows) + keys[1][grouped]]])
+    graph = coo_array((np.ones(links.shape[1]), links), shape=(3 * len(rows),) * 2)
+    return connected_components(graph, directed=False)[1][rows]
 
 
 def assign_folds(labels: np.ndarray, units: np.ndarray, folds: int, seed: int) -> np.ndarray:

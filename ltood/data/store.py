@@ -1,6 +1,7 @@
 """Training images, decoded once. The operating system keeps a small set in memory and streams a large one from disk."""
 
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,15 @@ class ImageStore:
 
     pixels: np.ndarray
     rows: np.ndarray
+
+    @classmethod
+    def of(cls, images: Iterable[np.ndarray], size: int, folder: Path | None) -> "ImageStore":
+        """The file has no name, so it goes away with the process however that ends."""
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.writelines(image.transpose(1, 2, 0).tobytes() for image in images)
+            file.flush()
+            pixels = np.memmap(file, np.uint8, "r").reshape(-1, size, size, 3)
+        return cls(np.asarray(pixels), np.arange(len(pixels)))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -31,21 +41,3 @@ def select(inputs: Inputs, rows: np.ndarray) -> Inputs:
     if isinstance(inputs, ImageStore):
         return ImageStore(inputs.pixels, inputs.rows[rows])
     return inputs[torch.from_numpy(rows)]
-
-
-class StoreWriter:
-    """Collects pixels in a nameless file, which goes away with the process however that ends."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self.count = 0
-
-    def append(self, pixels: np.ndarray) -> None:
-        self.file.write(pixels.transpose(1, 2, 0).tobytes())
-        self.count += 1
-
-    def finish(self, size: int) -> ImageStore:
-        with self.file:
-            self.file.flush()
-            pixels = np.memmap(self.file, np.uint8, "r", shape=(self.count, size, size, 3))
-        return ImageStore(np.asarray(pixels), np.arange(self.count))

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ltood import events
-from ltood.errors import LtoodError
+from ltood.gate.rates import check_share
 
 IMAGES_PER_CLASS = 4  # a class with this many held-out images speaks for itself
 MAX_POOLED_WEIGHT = 0.01
@@ -86,9 +86,3 @@ class Calibration:
         missed = (np.cumsum(self.weights[order]) + self._new_weight) / (1 + self._new_weight)
         allowed = int((missed <= 1 - check_share("coverage", coverage)).sum())
         return float(self.true_chances[order[allowed - 1]]) if allowed else 0.0
-
-
-def check_share(name: str, value: float) -> float:
-    if not 0 < value <= 1:
-        raise LtoodError(f"{name} is {value}; give a share above 0 and at most 1, such as 0.95")
-    return value

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ltood.gate.plda import Plda
 from ltood.gate.search import FaissSearch
 from ltood.gate.whitening import Whitening
-from ltood.model.branch import class_means
+from ltood.network.branch import class_means
 
 
 class FeatureIndex(nn.Module):
@@ -35,7 +35,10 @@ class FeatureIndex(nn.Module):
         self.searches = nn.ModuleDict()
 
     @classmethod
-    def of(cls, features: Tensor, labels: Tensor, with_images: bool = True) -> "FeatureIndex":
+    def of(
+        cls, features: Tensor, labels: Tensor, with_images: bool = True, plda: tuple[Tensor, Tensor] | None = None
+    ) -> "FeatureIndex":
+        """For the `plda` score, give the features before the neck, and the final model's class sizes."""
         index = cls(features.shape[1], labels).to(features.device)
         classes, units = len(index.counts), F.normalize(features)
         means = class_means(units, labels, classes)
@@ -51,13 +54,9 @@ class FeatureIndex(nn.Module):
             **({"images": units} if with_images else {}),
         }
         index.searches.update({name: FaissSearch.of(points) for name, points in vectors.items()})
+        if plda:
+            index.plda.extend(Plda.of(F.normalize(points), index.labels, plda[1]) for points in (features, plda[0]))
         return index
-
-    def fit_plda(self, features: Tensor, before_neck: Tensor, final_counts: Tensor) -> None:
-        """The two models behind the `plda` score. `final_counts` are the class sizes of the head that will judge."""
-        self.plda = nn.ModuleList(
-            Plda.of(F.normalize(points), self.labels, final_counts) for points in (features, before_neck)
-        )
 
     def search(self, name: str) -> FaissSearch:
         return cast(FaissSearch, self.searches[name])

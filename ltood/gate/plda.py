@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ltood.gate.whitening import Whitening
-from ltood.model.branch import class_means
+from ltood.network.branch import class_means
 
 WITHIN_SHRINKAGE = 0.6
 BETWEEN_SHRINKAGE = 0.8  # new classes also differ in directions that the known ones do not span
@@ -34,8 +34,8 @@ class Plda(nn.Module):
 
     @classmethod
     def of(cls, features: Tensor, labels: Tensor, final_counts: Tensor) -> "Plda":
-        """A cross-fitting head has smaller classes than `final_counts`. Its residuals are standardised for that, so
-        only the constant that normalises each density differs. It takes the final head's, and then scores as that does.
+        """A fold's model has smaller classes than `final_counts`. Its residuals are standardised for that, so
+        only the constant that normalises each density differs. With the final model's, it scores as that does.
         """
         model = cls(features.shape[1], len(final_counts)).to(features.device)
         counts, means = model.counts.copy_(torch.bincount(labels)), class_means(features, labels, len(final_counts))

@@ -10,9 +10,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ltood.config import Config
-from ltood.gate.scores import FUSED, SCORES, Evidence
+from ltood.gate.scores import FUSED, SCORES, MainOutput
 
 ALLOWANCE = "rare-class allowance"
+
+
+def rarity_slope(affinities: Tensor, rarity: Tensor, weights: Tensor) -> Tensor:
+    """How fast images' affinity to their own class falls with its rarity, by least squares. The weights sum to 1."""
+    centred = rarity - weights @ rarity
+    return (-(weights * centred) @ (affinities - weights @ affinities) / (weights @ centred.square() + 1e-6)).clamp_min(
+        0
+    )
 
 
 class Scorer(nn.Module):
@@ -34,21 +42,21 @@ class Scorer(nn.Module):
         self.register_buffer("ceiling", torch.zeros(()))
         self.register_buffer("smallest_class", torch.ones(()))
 
-    def forward(self, seen: Evidence) -> Tensor:
+    def forward(self, output: MainOutput) -> Tensor:
         """One column for each of `names`, and last the allowance, which is never positive."""
-        return self._parts(self.raw_scores(seen))
+        return self._parts(self.raw_scores(output))
 
-    def raw_scores(self, seen: Evidence, held_out: tuple[Tensor, Tensor] | None = None) -> Tensor:
+    def raw_scores(self, output: MainOutput, held_out: tuple[Tensor, Tensor] | None = None) -> Tensor:
         """Plain and corrected x image x part.
 
-        `held_out` holds the images' labels and the final head's class sizes. A cross-fitting head has smaller classes.
+        `held_out` holds the images' labels and the final model's class sizes. A fold's model has smaller classes.
         Only an image's own class is corrected for that: larger corrections elsewhere would shelter held-out images
-        more than the final head shelters new ones, and the threshold would come out too low.
+        more than the final model shelters new ones, and the threshold would come out too low.
         """
         parts = []
         for number, name in enumerate(self.names):
-            values, classes = SCORES[name].affinities(seen, self.config)
-            sizes = seen.index.counts[classes]
+            values, classes = SCORES[name].affinities(output, self.config)
+            sizes = output.index.counts[classes]
             if held_out is not None:
                 sizes = torch.where(classes == held_out[0][:, None], sizes, held_out[1][classes])
             corrected = values + self.slopes[number] * self._rarity(torch.maximum(sizes.float(), self.smallest_class))
@@ -69,18 +77,15 @@ class Scorer(nn.Module):
             score = torch.maximum(score, self.ceiling - F.softplus(self.ceiling - total, beta=2))
         return torch.cat([plain, score - total], 1)
 
-    def own_affinities(self, seen: Evidence, labels: Tensor) -> Tensor:
+    def own_affinities(self, output: MainOutput, labels: Tensor) -> Tensor:
         """Per part, each image's affinity to its own class, or to its last candidate if the class is not one."""
-        found = (SCORES[name].affinities(seen, self.config) for name in self.names)
+        found = (SCORES[name].affinities(output, self.config) for name in self.names)
         own = [torch.where(classes == labels[:, None], values, values.amin(1, True)) for values, classes in found]
         return torch.stack([values.amax(1) for values in own], 1)
 
     def fit_slopes(self, own: Tensor, class_sizes: Tensor, weights: Tensor) -> None:
-        """Weighted least squares of the own-class affinity on the class's rarity."""
-        rarity = self._rarity(class_sizes)
-        rarity -= weights @ rarity
-        slopes = -(weights * rarity) @ (own - weights @ own) / (weights @ rarity.square() + 1e-6)
-        self.slopes.copy_(self.config.size_correction * self.correction.strength * slopes.clamp_min(0))
+        slopes = rarity_slope(own, self._rarity(class_sizes), weights)
+        self.slopes.copy_(self.config.size_correction * self.correction.strength * slopes)
         self.smallest_class.fill_(class_sizes.min())
 
     def fit_scale(self, raw: Tensor, weights: Tensor) -> Tensor:

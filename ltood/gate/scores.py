@@ -18,7 +18,7 @@ PLDA_CANDIDATES = 8  # these are summed over, and far classes would only add noi
 Affinities = tuple[Tensor, Tensor]  # values, and the class of each
 
 
-class Evidence(NamedTuple):
+class MainOutput(NamedTuple):
     """The main branch's view of some images."""
 
     features: Tensor
@@ -27,42 +27,44 @@ class Evidence(NamedTuple):
     before_neck: Tensor | None = None
 
 
-def logits(seen: Evidence, config: Config) -> Affinities:
-    return seen.logits, torch.arange(seen.logits.shape[1], device=seen.logits.device).expand_as(seen.logits)
+def logits(output: MainOutput, config: Config) -> Affinities:
+    return output.logits, torch.arange(output.logits.shape[1], device=output.logits.device).expand_as(output.logits)
 
 
-def mean_cosines(seen: Evidence, config: Config) -> Affinities:
+def mean_cosines(output: MainOutput, config: Config) -> Affinities:
     """Cosine to the class means."""
-    return seen.index.cosines("means", seen.features, CANDIDATE_CLASSES)
+    return output.index.cosines("means", output.features, CANDIDATE_CLASSES)
 
 
-def whitened_cosines(seen: Evidence, config: Config) -> Affinities:
+def whitened_cosines(output: MainOutput, config: Config) -> Affinities:
     """Cosine to the class means after whitening by the within-class covariance."""
-    return seen.index.cosines("directions", seen.index.whitening(F.normalize(seen.features)), CANDIDATE_CLASSES)
+    return output.index.cosines("directions", output.index.whitening(F.normalize(output.features)), CANDIDATE_CLASSES)
 
 
-def likelihood_ratios(seen: Evidence, config: Config) -> Affinities:
+def likelihood_ratios(output: MainOutput, config: Config) -> Affinities:
     """For the nearest whitened class means, the log ratio of an image's likelihood there to that in a new class.
 
     It is the mean of the ratios after the neck and before it, where neither labels nor outliers have bent the space.
     """
-    assert seen.before_neck is not None
-    classes = whitened_cosines(seen, config)[1][:, :PLDA_CANDIDATES]
-    after, before = seen.index.plda
-    return (after(F.normalize(seen.features), classes) + before(F.normalize(seen.before_neck), classes)) / 2, classes
+    assert output.before_neck is not None
+    classes = whitened_cosines(output, config)[1][:, :PLDA_CANDIDATES]
+    after, before = output.index.plda
+    return (
+        after(F.normalize(output.features), classes) + before(F.normalize(output.before_neck), classes)
+    ) / 2, classes
 
 
-def mahalanobis(seen: Evidence, config: Config) -> Affinities:
+def mahalanobis(output: MainOutput, config: Config) -> Affinities:
     """Minus the Mahalanobis distance to the class means. Lee et al., "A Simple Unified Framework...", NeurIPS 2018."""
-    whitened = seen.index.whitening(F.normalize(seen.features))
-    distances, classes = seen.index.searches["whitened"](whitened, CANDIDATE_CLASSES)
+    whitened = output.index.whitening(F.normalize(output.features))
+    distances, classes = output.index.searches["whitened"](whitened, CANDIDATE_CLASSES)
     return -distances.clamp_min(0).sqrt(), classes
 
 
-def neighbour_cosines(seen: Evidence, config: Config) -> Affinities:
+def neighbour_cosines(output: MainOutput, config: Config) -> Affinities:
     """Cosine to the nearest training images. Sun et al., "OOD Detection with Deep Nearest Neighbors", ICML 2022."""
-    cosines, rows = seen.index.cosines("images", seen.features, config.neighbours)
-    return cosines, seen.index.labels[rows]
+    cosines, rows = output.index.cosines("images", output.features, config.neighbours)
+    return cosines, output.index.labels[rows]
 
 
 def best(values: Tensor) -> Tensor:
@@ -96,7 +98,7 @@ class Correction(NamedTuple):
 
 
 class Score(NamedTuple):
-    affinities: Callable[[Evidence, Config], Affinities]
+    affinities: Callable[[MainOutput, Config], Affinities]
     reduce: Callable[[Tensor], Tensor]
     correction: Correction = Correction()
 

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ltood.system.device import Hardware
+
 APPROXIMATE_FROM = 50_000  # vectors
 GPU_FROM = 4096  # below this, the copy to the GPU costs more than the search
 SHARE_SEARCHED = 1 / 8  # of an approximate index's lists: a rare class's neighbours are scattered over many
@@ -61,7 +63,7 @@ class FaissSearch(nn.Module):
 
     def forward(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         movable = self.exact and self.index.ntotal >= GPU_FROM  # FAISS has no GPU form of the approximate index
-        if queries.is_cuda and self.on_gpu is None and movable and faiss_has_gpu():
+        if Hardware(queries.device).gpu and self.on_gpu is None and movable and faiss_has_gpu():
             self.on_gpu = faiss.index_cpu_to_gpu(_gpu_resources(), queries.device.index, self.index)
         index = self.index if self.on_gpu is None else self.on_gpu
         wanted = k if self.exact else max(k, 16)  # asking for more also re-ranks more candidates

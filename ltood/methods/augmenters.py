@@ -1,7 +1,7 @@
 """`augment`: methods that give rare classes more variety. They need a backbone that trains."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -9,14 +9,26 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from ltood.data.views import box_mask
+from ltood.data.augmentation import box_mask
+from ltood.data.store import Inputs
 from ltood.errors import LtoodError
 from ltood.methods.operations import distort
-from ltood.model.backbone import Backbone
-from ltood.model.branch import Branch, in_chunks
+from ltood.network.backbone import Backbone
+from ltood.network.branch import Branch, in_chunks
 
-if TYPE_CHECKING:
-    from ltood.training.batches import Batch, Batches
+Batch = dict[str, Tensor]
+
+
+class Batches(Protocol):
+    """What an augmenter is told of the training run."""
+
+    inputs: Inputs
+    labels: Tensor
+    counts: Tensor
+    seed: int
+    size: int
+    classified: int
+    steps: int
 
 
 class Embedded(NamedTuple):
@@ -40,20 +52,20 @@ class Augmenter(nn.Module):
 
     fixed_shapes = True  # False opts out of CUDA-graph capture
 
-    def __init__(self, batches: "Batches", backbone: Backbone | None) -> None:
+    def __init__(self, batches: Batches, backbone: Backbone | None) -> None:
         super().__init__()
         self.batches = batches
 
     def before_epoch(self, backbone: Backbone, branch: Branch, epoch: int) -> None:
         """Look at the model between epochs."""
 
-    def amend(self, batch: "Batch", rng: np.random.Generator, step: int) -> None:
+    def amend(self, batch: Batch, rng: np.random.Generator, step: int) -> None:
         """Change a batch before it goes to the device. A change to the class mix goes into its counts too."""
 
-    def forward(self, backbone: Backbone, branch: Branch, images: Tensor, batch: "Batch") -> Embedded:
+    def forward(self, backbone: Backbone, branch: Branch, images: Tensor, batch: Batch) -> Embedded:
         return self.plain(backbone(images), batch)
 
-    def plain(self, features: Tensor, batch: "Batch") -> Embedded:
+    def plain(self, features: Tensor, batch: Batch) -> Embedded:
         rows = torch.arange(self.batches.classified, device=features.device)
         return Embedded(features, rows, batch["labels"][: len(rows)], features.new_ones(len(rows)))
 
@@ -66,9 +78,9 @@ class Curriculum(Augmenter):
     """
 
     levels: Tensor
-    top_level, probes, pass_mark, chance = 10, 10, 0.6, 0.5
+    top_level, samples, pass_mark, chance = 10, 10, 0.6, 0.5
 
-    def __init__(self, batches: "Batches", backbone: Backbone | None) -> None:
+    def __init__(self, batches: Batches, backbone: Backbone | None) -> None:
         super().__init__(batches, backbone)
         self.register_buffer("levels", torch.zeros(len(batches.counts), dtype=torch.long))
         self.members = batches.labels.argsort(stable=True).split(batches.counts.long().tolist())
@@ -80,13 +92,13 @@ class Curriculum(Augmenter):
         passed = torch.ones_like(levels, dtype=torch.bool)
         for level in range(int(levels.max()) + 1):
             for label in (passed & (levels >= level)).nonzero()[:, 0].tolist():
-                rows = torch.from_numpy(rng.choice(self.members[label].numpy(), self.probes * (level + 1)))
+                rows = torch.from_numpy(rng.choice(self.members[label].numpy(), self.samples * (level + 1)))
                 pixels = _distorted(self.batches.inputs[rows], [level] * len(rows), rng)
                 logits = [branch.classifier(branch.neck(backbone(chunk))) for chunk in in_chunks(pixels, branch.device)]
                 passed[label] = (torch.cat(logits).argmax(1) == label).sum() > self.pass_mark * len(rows)
         self.levels.copy_((levels + 2 * passed - 1).clamp(0, self.top_level))
 
-    def amend(self, batch: "Batch", rng: np.random.Generator, step: int) -> None:
+    def amend(self, batch: Batch, rng: np.random.Generator, step: int) -> None:
         labels = batch["labels"]
         levels = self.levels.cpu()[labels] * (labels >= 0) * torch.from_numpy(rng.random(len(labels)) < self.chance)
         batch["inputs"] = _distorted(batch["inputs"], levels.tolist(), rng)
@@ -108,7 +120,7 @@ class Cmo(Augmenter):
     chance, quiet_share = 0.5, 0.015
     mean_pasted = 0.3194  # E[(s - s²/4)²] for s = √U: the mean area of a box that the edges cut off
 
-    def amend(self, batch: "Batch", rng: np.random.Generator, step: int) -> None:
+    def amend(self, batch: Batch, rng: np.random.Generator, step: int) -> None:
         batches, size = self.batches, self.batches.size
         active = self.quiet_share <= step / batches.steps < 1 - self.quiet_share
         weights = (1 / batches.counts)[batches.labels].double().numpy()
@@ -119,7 +131,7 @@ class Cmo(Augmenter):
         share = active * self.chance * self.mean_pasted * size / batches.classified
         batch["counts"] = batch["counts"].lerp(batch["counts"].mean(), share)
 
-    def forward(self, backbone: Backbone, branch: Branch, images: Tensor, batch: "Batch") -> Embedded:
+    def forward(self, backbone: Backbone, branch: Branch, images: Tensor, batch: Batch) -> Embedded:
         size = self.batches.size
         mixed = torch.where(batch["box"], batch["pasted"] / 255, images[:size])
         plain = self.plain(backbone(torch.cat([mixed, images[size:]])), batch)
@@ -136,29 +148,36 @@ class FeatureMapAugmenter(Augmenter):
     """In the last fifth of stage 1, each image outside the largest fifth of the classes gets a synthetic twin."""
 
     fixed_shapes = False
-    start, head_share = 0.8, 0.2
+    start, common_share = 0.8, 0.2
 
-    def __init__(self, batches: "Batches", backbone: Backbone | None) -> None:
+    def __init__(self, batches: Batches, backbone: Backbone | None) -> None:
         super().__init__(batches, backbone)
+        assert backbone is not None
+        with torch.no_grad():
+            maps = backbone.eval().maps(batches.inputs[:1].to(backbone.mean.device))
+        if maps.ndim != 4 or maps.shape[1] != backbone.width:
+            raise LtoodError("augment=ofa and augment=rsg need a convolutional backbone, such as a ResNet")
         counts = batches.counts
-        self.head = torch.zeros_like(counts, dtype=torch.bool)
-        self.head[counts.argsort(descending=True, stable=True)[: max(1, round(self.head_share * len(counts)))]] = True
+        self.common = torch.zeros_like(counts, dtype=torch.bool)
+        self.common[counts.argsort(descending=True, stable=True)[: max(1, round(self.common_share * len(counts)))]] = (
+            True
+        )
 
-    def amend(self, batch: "Batch", rng: np.random.Generator, step: int) -> None:
-        is_head = self.head[batch["labels"][: self.batches.size]]
-        active = step >= self.start * self.batches.steps and bool(is_head.any())
-        batch["donors"], batch["takers"] = is_head.nonzero()[:, 0], (~is_head & active).nonzero()[:, 0]
-        batch["counts"] = batch["counts"] * (1 + (~self.head & active) * self.batches.size / self.batches.classified)
+    def amend(self, batch: Batch, rng: np.random.Generator, step: int) -> None:
+        is_common = self.common[batch["labels"][: self.batches.size]]
+        active = step >= self.start * self.batches.steps and bool(is_common.any())
+        batch["donors"], batch["takers"] = is_common.nonzero()[:, 0], (~is_common & active).nonzero()[:, 0]
+        batch["counts"] = batch["counts"] * (1 + (~self.common & active) * self.batches.size / self.batches.classified)
 
 
 class Ofa(FeatureMapAugmenter):
-    """Pool a rare image's class-specific positions with the generic ones of the head image it is most confused with.
+    """Pool a rare image's class-specific positions with the generic ones of the common image it is most confused with.
 
     A position is specific where its class activation, scaled to [0, 1], passes 0.5. The backbone does not learn from
     the mix. After Chu et al., "Feature Space Augmentation for Long-Tailed Data", ECCV 2020.
     """
 
-    def forward(self, backbone: Backbone, branch: Branch, images: Tensor, batch: "Batch") -> Embedded:
+    def forward(self, backbone: Backbone, branch: Branch, images: Tensor, batch: Batch) -> Embedded:
         maps = backbone.maps(images)
         plain = self.plain(backbone.pool(maps), batch)
         takers, donors, size = batch["takers"], batch["donors"], self.batches.size
@@ -176,23 +195,23 @@ class Ofa(FeatureMapAugmenter):
         return plain.extended(mixed, labels[takers])
 
     @staticmethod
-    def mix(rare: Tensor, rare_activation: Tensor, head: Tensor, head_activation: Tensor, share: Tensor) -> Tensor:
+    def mix(rare: Tensor, rare_activation: Tensor, common: Tensor, common_activation: Tensor, share: Tensor) -> Tensor:
         def pool(vectors: Tensor, activation: Tensor) -> Tensor:
             low, high = activation.aminmax(dim=1, keepdim=True)
             chosen = (activation >= (low + high) / 2)[..., None]
             return (vectors * chosen).sum(1) / chosen.sum(1)
 
-        return pool(head, -head_activation).lerp(pool(rare, rare_activation), share)
+        return pool(common, -common_activation).lerp(pool(rare, rare_activation), share)
 
 
 class Rsg(FeatureMapAugmenter):
-    """Before the last stage, add Conv(head map - its nearest centre) to a rare image's map; 15 centres per class.
+    """Before the last stage, add Conv(common map - its nearest centre) to a rare image's map; 15 centres per class.
 
     The centres and a same-class discriminator train with weight 0.1, the convolution with 0.01.
     Wang et al., "RSG: A Simple but Effective Module for Learning Imbalanced Datasets", CVPR 2021.
     """
 
-    def __init__(self, batches: "Batches", backbone: Backbone) -> None:
+    def __init__(self, batches: Batches, backbone: Backbone) -> None:
         super().__init__(batches, backbone)
         stages = getattr(backbone.network, "feature_info", [])
         if len(stages) < 2:
@@ -205,7 +224,7 @@ class Rsg(FeatureMapAugmenter):
             nn.Conv2d(2 * width, 64, 3, padding=1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 2)
         )
 
-    def forward(self, backbone: Backbone, branch: Branch, images: Tensor, batch: "Batch") -> Embedded:
+    def forward(self, backbone: Backbone, branch: Branch, images: Tensor, batch: Batch) -> Embedded:
         labels, losses = batch["labels"][: self.batches.size], []
 
         def append_twins(module: nn.Module, inputs: Any, maps: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 Unless said otherwise, from Kang et al., "Decoupling Representation and Classifier for Long-Tailed Recognition", 2020.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,24 +13,21 @@ from torch.nn.utils import parametrize
 
 from ltood.config import Config
 from ltood.data.store import Inputs
-from ltood.gate.scores import Evidence
+from ltood.gate.scores import MainOutput
 from ltood.gate.whitening import Whitening
 from ltood.methods.losses import effective_number
-from ltood.model.branch import Branch, class_means, features_of
-from ltood.training.batches import Batches
-from ltood.training.loop import optimise
-from ltood.training.objective import Objective
+from ltood.network.branch import Branch, class_means, features_of
 
 UNLIKELY = -50.0  # the logit of a class that a search did not return
 
 
-class Lesson(NamedTuple):
+class FittingSet(NamedTuple):
     """What a classifier is fitted on."""
 
     main: Branch
     inputs: Inputs
     labels: Tensor
-    seed: int
+    tune: Callable[..., None]  # trains some weights of a branch on inputs; keywords change settings
 
 
 class Classifier(nn.Module):
@@ -43,7 +40,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.config, self.classes = config, len(main.log_prior)
 
-    def fit(self, lesson: Lesson) -> None:
+    def fit(self, given: FittingSet) -> None:
         """Learn from the training images."""
 
     def choose(self, choice: Any) -> None:
@@ -53,25 +50,8 @@ class Classifier(nn.Module):
         """A line for the log, given the held-out balanced accuracy of every choice."""
         return f"Stage 2 chose {choice} for {self.config.classifier}: held-out balanced accuracy {max(accuracies):.1%}."
 
-    def forward(self, inputs: Tensor, seen: Evidence) -> Tensor:
-        return seen.logits
-
-    def tune(self, branch: Branch, trained: list[nn.Parameter], inputs: Inputs, lesson: Lesson, **changes: Any) -> None:
-        config = self.config
-        plain = {name: Config.model_fields[name].default for name in ("augment", "defer", "tau", "second_views")}
-        schedule = {
-            "epochs": config.aux_epochs,
-            "steps": config.aux_steps,
-            "batch_size": 128,
-            "warmup": 0,
-            "average": 0,
-        }
-        rates = {"lr": config.aux_lr, "backbone_lr": None, "weight_decay": config.aux_weight_decay}
-        other = {"sampler": "instance", "rotation_weight": 0, "schedule": config.schedule.replace("step", "cosine")}
-        batches = Batches(
-            config.changed(**plain | schedule | rates | other | changes), inputs, lesson.labels, lesson.seed
-        )
-        optimise(Objective(batches, branch, branch.body), trained, "Stage 2")
+    def forward(self, inputs: Tensor, output: MainOutput) -> Tensor:
+        return output.logits
 
 
 class Offset(nn.Module):
@@ -122,10 +102,10 @@ class Auxiliary(Classifier):
         self.discriminant = Discriminant(main.width, self.classes) if config.discriminant else None
         self.register_buffer("tuned", torch.tensor(True))
 
-    def fit(self, lesson: Lesson) -> None:
-        self.tune(self.branch, self.branch.own_parameters(), lesson.inputs, lesson, loss="logit-adjusted")
+    def fit(self, given: FittingSet) -> None:
+        given.tune(self.branch, self.branch.own_parameters(), given.inputs, loss="logit-adjusted")
         if self.discriminant is not None:
-            self.discriminant.fit(lesson.inputs[:].to(self.branch.device), lesson.labels)
+            self.discriminant.fit(given.inputs[:].to(self.branch.device), given.labels)
 
     def choose(self, choice: bool) -> None:
         self.tuned.fill_(choice)
@@ -136,13 +116,13 @@ class Auxiliary(Classifier):
             f"Stage 2 took held-out balanced accuracy from {accuracies[1]:.1%} to {accuracies[0]:.1%}; kept the {kept}."
         )
 
-    def forward(self, inputs: Tensor, seen: Evidence) -> Tensor:
-        untuned = seen.logits + self.branch.classifier.get_buffer("offsets")
+    def forward(self, inputs: Tensor, output: MainOutput) -> Tensor:
+        untuned = output.logits + self.branch.classifier.get_buffer("offsets")
         logits = torch.where(self.tuned, self.branch(inputs), untuned)
         if self.discriminant is not None:
             logits = (logits + self.discriminant(inputs)) / 2
         # As in the gate: a class learnt from few images fits new ones less well than it should.
-        return logits + self.config.rare_bonus / (seen.index.counts + 1)
+        return logits + self.config.rare_bonus / (output.index.counts + 1)
 
 
 class Crt(Classifier):
@@ -152,26 +132,26 @@ class Crt(Classifier):
         super().__init__(config, main)
         self.linear = nn.Linear(main.width, self.classes)
 
-    def fit(self, lesson: Lesson) -> None:
-        self.train_linear(list(self.linear.parameters()), lesson, "class")
+    def fit(self, given: FittingSet) -> None:
+        self.train_linear(list(self.linear.parameters()), given, "class")
 
-    def train_linear(self, trained: list[nn.Parameter], lesson: Lesson, sampler: str, rate: float = 1e-3) -> None:
-        bare = Branch(self.config.changed(neck_width=0), 1, self.classes).to(lesson.main.device)
+    def train_linear(self, trained: list[nn.Parameter], given: FittingSet, sampler: str, rate: float = 1e-3) -> None:
+        bare = Branch(self.config.changed(neck_width=0), 1, self.classes).to(given.main.device)
         bare.classifier = self.linear
-        features = features_of(lesson.main, lesson.inputs).cpu()
+        features = features_of(given.main, given.inputs).cpu()
         rate /= float(features.std().clamp_min(1e-3))  # larger features need smaller weights
         changes = {"loss": "ce", "sampler": sampler, "optimizer": "adamw", "lr": rate}
-        self.tune(bare, trained, features, lesson, **changes)
+        given.tune(bare, trained, features, **changes)
 
-    def start_from_stage1(self, lesson: Lesson) -> None:
+    def start_from_stage1(self, given: FittingSet) -> None:
         """Take stage 1's linear classifier. A cosine one has no norms to correct, so a plain one is trained instead."""
-        if isinstance(lesson.main.classifier, nn.Linear):
-            self.linear.load_state_dict(lesson.main.classifier.state_dict())
+        if isinstance(given.main.classifier, nn.Linear):
+            self.linear.load_state_dict(given.main.classifier.state_dict())
         else:
-            self.train_linear(list(self.linear.parameters()), lesson, "instance")
+            self.train_linear(list(self.linear.parameters()), given, "instance")
 
-    def forward(self, inputs: Tensor, seen: Evidence) -> Tensor:
-        return self.linear(seen.features)
+    def forward(self, inputs: Tensor, output: MainOutput) -> Tensor:
+        return self.linear(output.features)
 
 
 class TauNorm(Crt):
@@ -184,15 +164,15 @@ class TauNorm(Crt):
         super().__init__(config, main)
         self.register_buffer("tau", torch.zeros(()))
 
-    def fit(self, lesson: Lesson) -> None:
-        self.start_from_stage1(lesson)
+    def fit(self, given: FittingSet) -> None:
+        self.start_from_stage1(given)
 
     def choose(self, choice: float) -> None:
         self.tau.fill_(choice)
 
-    def forward(self, inputs: Tensor, seen: Evidence) -> Tensor:
+    def forward(self, inputs: Tensor, output: MainOutput) -> Tensor:
         weight = self.linear.weight
-        return F.linear(seen.features, weight / weight.norm(dim=1, keepdim=True).clamp_min(1e-6) ** self.tau)
+        return F.linear(output.features, weight / weight.norm(dim=1, keepdim=True).clamp_min(1e-6) ** self.tau)
 
 
 class _ClassScales(nn.Module):
@@ -207,12 +187,12 @@ class _ClassScales(nn.Module):
 class Lws(Crt):
     """z_k = s_k (w_k·f + b_k); only s trains, on class-balanced batches."""
 
-    def fit(self, lesson: Lesson) -> None:
-        self.start_from_stage1(lesson)
-        scaling = _ClassScales(self.classes).to(lesson.main.device)
+    def fit(self, given: FittingSet) -> None:
+        self.start_from_stage1(given)
+        scaling = _ClassScales(self.classes).to(given.main.device)
         for name in ("weight", "bias"):
             parametrize.register_parametrization(self.linear, name, scaling)
-        self.train_linear([scaling.scales], lesson, "class", rate=1e-2)
+        self.train_linear([scaling.scales], given, "class", rate=1e-2)
         for name in ("weight", "bias"):
             parametrize.remove_parametrizations(self.linear, name)
 
@@ -220,9 +200,9 @@ class Lws(Crt):
 class Ncm(Classifier):
     """z_k = -‖g - c_k‖², with g the centred feature at length 1 and c_k its class mean."""
 
-    def forward(self, inputs: Tensor, seen: Evidence) -> Tensor:
-        distances, classes = seen.index.searches["centred"](F.normalize(seen.features - seen.index.centre), 256)
-        return torch.full_like(seen.logits, UNLIKELY).scatter(1, classes, -distances)
+    def forward(self, inputs: Tensor, output: MainOutput) -> Tensor:
+        distances, classes = output.index.searches["centred"](F.normalize(output.features - output.index.centre), 256)
+        return torch.full_like(output.logits, UNLIKELY).scatter(1, classes, -distances)
 
 
 class Knn(Classifier):
@@ -230,11 +210,11 @@ class Knn(Classifier):
 
     uses_images = True
 
-    def forward(self, inputs: Tensor, seen: Evidence) -> Tensor:
-        cosines, rows = seen.index.cosines("images", seen.features, self.config.neighbours)
-        classes = seen.index.labels[rows]
-        votes = (cosines / 0.07).softmax(1) / seen.index.counts[classes]
-        tally = torch.zeros_like(seen.logits).scatter_add(1, classes, votes / votes.sum(1, keepdim=True))
+    def forward(self, inputs: Tensor, output: MainOutput) -> Tensor:
+        cosines, rows = output.index.cosines("images", output.features, self.config.neighbours)
+        classes = output.index.labels[rows]
+        votes = (cosines / 0.07).softmax(1) / output.index.counts[classes]
+        tally = torch.zeros_like(output.logits).scatter_add(1, classes, votes / votes.sum(1, keepdim=True))
         return (tally + 1e-3 / self.classes).log()
 
 
@@ -251,16 +231,16 @@ class PriorCalibrated(Classifier):
         super().__init__(config, main)
         self.register_buffer("offsets", -main.log_prior)
 
-    def fit(self, lesson: Lesson) -> None:
-        self.counts, self.log_prior = torch.bincount(lesson.labels), lesson.main.log_prior.cpu()
+    def fit(self, given: FittingSet) -> None:
+        self.counts, self.log_prior = torch.bincount(given.labels), given.main.log_prior.cpu()
 
     def choose(self, choice: tuple[float, float]) -> None:
         rho, beta = choice
         sizes = effective_number(self.counts, beta)
         self.offsets.copy_(-self.log_prior - rho * (sizes / sizes.max()).log())
 
-    def forward(self, inputs: Tensor, seen: Evidence) -> Tensor:
-        return seen.logits + self.offsets
+    def forward(self, inputs: Tensor, output: MainOutput) -> Tensor:
+        return output.logits + self.offsets
 
 
 CLASSIFIERS: dict[str, type[Classifier]] = {

@@ -7,13 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ltood.config import Config
+from ltood.system.device import Hardware
 
 OUTLIER = -1
 EXCLUDED = -1e4  # a similarity whose exponential is 0, and whose product with a zero weight is not NaN
 PROJECTED = 128
 
 
-class Views(NamedTuple):
+class ContrastRows(NamedTuple):
     """A batch after the neck: first views, second views, then outliers."""
 
     features: Tensor
@@ -43,7 +44,7 @@ def target_loss(similarities: Tensor, candidates: Tensor, targets: Tensor, ancho
 
 
 class Contrastive(nn.Module):
-    """`none`, and the interface: a module from `Views` to a loss."""
+    """`none`, and the interface: a module from `ContrastRows` to a loss."""
 
     second_views = "none"  # or "tail", or "all"
     default_temperature = 0.07
@@ -52,8 +53,8 @@ class Contrastive(nn.Module):
         super().__init__()
         self.temperature = config.temperature or self.default_temperature
 
-    def forward(self, views: Views) -> Tensor:
-        return views.features.new_zeros(())
+    def forward(self, rows: ContrastRows) -> Tensor:
+        return rows.features.new_zeros(())
 
 
 class Projected(Contrastive):
@@ -64,12 +65,12 @@ class Projected(Contrastive):
         hidden = config.neck_width or width
         self.projection = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, PROJECTED))
 
-    def embed(self, views: Views) -> Tensor:
-        return F.normalize(self.projection(views.features).float())
+    def embed(self, rows: ContrastRows) -> Tensor:
+        return F.normalize(self.projection(rows.features).float())
 
 
 class Pascl(Projected):
-    """Supervised contrast in which head classes play no part (partial) and outliers are only negatives (asymmetric).
+    """Supervised contrast in which common classes play no part (partial) and outliers are only negatives (asymmetric).
 
     Wang et al., "Partial and Asymmetric Contrastive Learning for Out-of-Distribution Detection in Long-Tailed
     Recognition", ICML 2022.
@@ -77,20 +78,20 @@ class Pascl(Projected):
 
     def __init__(self, config: Config, width: int, classes: int) -> None:
         super().__init__(config, width, classes)
-        self.partial, self.asymmetric = config.partial, config.asymmetric
+        self.tail_only, self.asymmetric = config.partial, config.asymmetric
         self.second_views = "tail" if config.partial else "all"
 
-    def members(self, views: Views) -> tuple[Tensor, Tensor]:
+    def members(self, rows: ContrastRows) -> tuple[Tensor, Tensor]:
         """The rows that take part, and those of them that are anchors."""
-        outlier = views.labels == OUTLIER
-        members = views.valid & (views.tail | outlier) if self.partial else views.valid
+        outlier = rows.labels == OUTLIER
+        members = rows.valid & (rows.tail | outlier) if self.tail_only else rows.valid
         return members, members & ~outlier if self.asymmetric else members
 
-    def forward(self, views: Views) -> Tensor:
-        z = self.embed(views)
-        members, anchors = self.members(views)
+    def forward(self, rows: ContrastRows) -> Tensor:
+        z = self.embed(rows)
+        members, anchors = self.members(rows)
         others = members & ~torch.eye(len(z), dtype=torch.bool, device=z.device)
-        return target_loss(_similar(z, z, self.temperature), others, views.labels[:, None] == views.labels, anchors)
+        return target_loss(_similar(z, z, self.temperature), others, rows.labels[:, None] == rows.labels, anchors)
 
 
 class SupCon(Pascl):
@@ -100,8 +101,8 @@ class SupCon(Pascl):
         super().__init__(config, width, classes)
         self.second_views = "all"
 
-    def members(self, views: Views) -> tuple[Tensor, Tensor]:
-        known = views.valid & (views.labels != OUTLIER)
+    def members(self, rows: ContrastRows) -> tuple[Tensor, Tensor]:
+        known = rows.valid & (rows.labels != OUTLIER)
         return known, known
 
 
@@ -117,15 +118,15 @@ class Queued(Projected):
         self.register_buffer("queue", torch.zeros(self.queue_length, PROJECTED))
         self.register_buffer("queue_labels", torch.full((self.queue_length,), OUTLIER))
 
-    def compare(self, views: Views) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def compare(self, rows: ContrastRows) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Similarities to batch and queue, the candidates and the same-class ones among them, and the anchors."""
-        z = self.embed(views)
-        own_labels = torch.where(views.valid, views.labels, OUTLIER)
+        z = self.embed(rows)
+        own_labels = torch.where(rows.valid, rows.labels, OUTLIER)
         keys, labels = torch.cat([z, self.queue]), torch.cat([own_labels, self.queue_labels])
         self.queue.copy_(keys.detach()[: self.queue_length])
         self.queue_labels.copy_(labels[: self.queue_length])
         candidates = (labels != OUTLIER) & ~torch.eye(len(z), len(keys), dtype=torch.bool, device=z.device)
-        same_class = candidates & (views.labels[:, None] == labels)
+        same_class = candidates & (rows.labels[:, None] == labels)
         return _similar(z, keys, self.temperature), candidates, same_class, own_labels != OUTLIER
 
 
@@ -137,9 +138,9 @@ class Kcl(Queued):
 
     positives = 6
 
-    def forward(self, views: Views) -> Tensor:
-        similarities, candidates, same_class, anchors = self.compare(views)
-        other_view = F.pad(views.images[:, None] == views.images, (0, self.queue_length))
+    def forward(self, rows: ContrastRows) -> Tensor:
+        similarities, candidates, same_class, anchors = self.compare(rows)
+        other_view = F.pad(rows.images[:, None] == rows.images, (0, self.queue_length))
         more = same_class & ~other_view
         return target_loss(similarities, candidates, other_view | (more & (more.cumsum(1) <= self.positives)), anchors)
 
@@ -147,16 +148,16 @@ class Kcl(Queued):
 class Paco(Queued):
     """One softmax over z + log π and all similarities; the target is 1 on the class and α = 0.05 on each of its views.
 
-    Cui et al., "Parametric Contrastive Learning", ICCV 2021.
+    Cui et al., "Parametric Contrastive Learning", ICCV 2021. There it is the whole loss; here it is added to `loss`.
     """
 
     default_temperature = 0.2
     alpha = 0.05
 
-    def forward(self, views: Views) -> Tensor:
-        similarities, candidates, same_class, anchors = self.compare(views)
-        logits = views.adjusted_logits
-        true_class = views.labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
+    def forward(self, rows: ContrastRows) -> Tensor:
+        similarities, candidates, same_class, anchors = self.compare(rows)
+        logits = rows.adjusted_logits
+        true_class = rows.labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
         return target_loss(
             torch.cat([logits, similarities], 1),
             torch.cat([torch.ones_like(true_class), candidates], 1),
@@ -182,9 +183,9 @@ class DroLt(Contrastive):
         self.register_buffer("centroids", torch.zeros(classes, width))
         self.register_buffer("seen", torch.zeros(classes, 1))
 
-    def forward(self, views: Views) -> Tensor:
-        features = views.features.float()
-        member = views.valid & (torch.arange(len(self.margins), device=features.device)[:, None] == views.labels)
+    def forward(self, rows: ContrastRows) -> Tensor:
+        features = rows.features.float()
+        member = rows.valid & (torch.arange(len(self.margins), device=features.device)[:, None] == rows.labels)
         with torch.no_grad():
             added = member.sum(1, keepdim=True)
             self.seen.copy_(self.seen.clamp_max(50) + added)
@@ -194,7 +195,7 @@ class DroLt(Contrastive):
 
 
 def _similar(z: Tensor, keys: Tensor, temperature: float) -> Tensor:
-    with torch.autocast("cuda" if z.is_cuda else "cpu", enabled=False):  # bf16 is too coarse at a low temperature
+    with Hardware(z.device).mixed_precision(False):  # bf16 is too coarse at a low temperature
         return z @ keys.T / temperature
 
 

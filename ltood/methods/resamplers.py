@@ -28,18 +28,18 @@ def over(features: np.ndarray, labels: np.ndarray, seed: int) -> Resampled:
 
 
 def wilson(features: np.ndarray, labels: np.ndarray, seed: int) -> Resampled:
-    """Drop head-class images that their 3 nearest neighbours outvote. Wilson, IEEE Trans. SMC, 1972."""
+    """Drop common-class images that their 3 nearest neighbours outvote. Wilson, IEEE Trans. SMC, 1972."""
     from imblearn.under_sampling import EditedNearestNeighbours
 
     cleaner = EditedNearestNeighbours(kind_sel="mode", n_neighbors=min(3, len(labels) - 1))
-    return _clean_head(cleaner, features, labels)
+    return _clean_common(cleaner, features, labels)
 
 
 def one_sided(features: np.ndarray, labels: np.ndarray, seed: int) -> Resampled:
-    """Keep the head-class images that 1-NN needs, less Tomek links. Kubat and Matwin, ICML 1997."""
+    """Keep the common-class images that 1-NN needs, less Tomek links. Kubat and Matwin, ICML 1997."""
     from imblearn.under_sampling import OneSidedSelection
 
-    return _clean_head(OneSidedSelection(random_state=seed), features, labels)
+    return _clean_common(OneSidedSelection(random_state=seed), features, labels)
 
 
 def smote(features: np.ndarray, labels: np.ndarray, seed: int) -> Resampled:
@@ -58,7 +58,7 @@ def borderline_smote(features: np.ndarray, labels: np.ndarray, seed: int) -> Res
 
 
 def feature_transfer(features: np.ndarray, labels: np.ndarray, seed: int) -> Resampled:
-    """Fill the other classes to the mean size with c_k + QQᵀ(f - c_head); Q spans 95% of the head classes' variance.
+    """Fill the other classes to the mean size with c_k + QQᵀ(f - c_common); Q spans 95% of common classes' variance.
 
     Yin et al., "Feature Transfer Learning for Face Recognition with Under-Represented Data", CVPR 2019.
     """
@@ -73,13 +73,13 @@ def feature_transfer(features: np.ndarray, labels: np.ndarray, seed: int) -> Res
     return np.vstack([features, means[new_labels] + borrowed @ leading @ leading.T]), np.hstack([labels, new_labels])
 
 
-def _clean_head(cleaner: Any, features: np.ndarray, labels: np.ndarray) -> Resampled:
+def _clean_common(cleaner: Any, features: np.ndarray, labels: np.ndarray) -> Resampled:
     """Clean the classes above the mean size. One that would vanish stays whole."""
     counts = np.bincount(labels)
-    head = np.flatnonzero(counts > counts.mean()).tolist()
-    if not head:
+    common = np.flatnonzero(counts > counts.mean()).tolist()
+    if not common:
         return features, labels
-    cleaner.set_params(sampling_strategy=head).fit_resample(features, labels)
+    cleaner.set_params(sampling_strategy=common).fit_resample(features, labels)
     kept = ~np.isin(labels, labels[cleaner.sample_indices_])
     kept[cleaner.sample_indices_] = True
     return features[kept], labels[kept]

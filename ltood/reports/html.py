@@ -11,7 +11,7 @@ import jinja2
 from ltood.data.images import read_image
 from ltood.errors import UnreadableImage
 from ltood.reports.blocks import Block, Gallery, printable
-from ltood.streams import threaded_map
+from ltood.system.streams import threaded_map
 
 THUMBNAIL_SIDE = 128
 MAX_PICTURES = 900  # at under 16 kB each even for noise, a page stays below 20 MB

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ltood import metrics
+from ltood.inference import metrics
 from ltood.reports.blocks import Bars, Block, Gallery, Table, Text, limited, percent, unreadable_files
 
 if TYPE_CHECKING:
-    from ltood.batch import Tally
-    from ltood.discovery import Discovery
-    from ltood.explanation import Explanation
-    from ltood.inspection import Inspection
+    from ltood.workflows.discover import Discovery
+    from ltood.workflows.explain import Explanation
+    from ltood.workflows.inspect import Inspection
+    from ltood.workflows.score_files import Tally
 
 SHOWN = 48
 CURVE_WIDTH = 60
@@ -71,7 +71,7 @@ def score_summary(tally: "Tally") -> list[Block]:
 
 
 def scores_report(tally: "Tally") -> list[Block]:
-    from ltood.evaluation import Histogram
+    from ltood.inference.evaluation import Histogram
     from ltood.reports.measures import histogram_bars
 
     blocks, scores = score_summary(tally), {name: np.array(values) for name, values in tally.scores.items() if values}

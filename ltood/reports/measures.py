@@ -4,14 +4,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ltood import metrics
-from ltood.evaluation import Detection, Evaluation, Group, Histogram, held_out_evaluation
+from ltood.inference import metrics
+from ltood.inference.evaluation import Detection, Evaluation, Group, Histogram, held_out_evaluation
+from ltood.recipes import differences
 from ltood.reports.blocks import Bars, Block, Gallery, Plot, Table, Text, limited, percent, unreadable_files
 
 if TYPE_CHECKING:
-    from ltood.comparison import Comparison
-    from ltood.member import Member
-    from ltood.recognizer import Model
+    from ltood.inference.model import Model
+    from ltood.inference.recognizer import Member
+    from ltood.workflows.compare import Comparison
 
 
 def evaluation_report(result: Evaluation) -> list[Block]:
@@ -108,8 +109,9 @@ def model_summary(model: "Model") -> list[Block]:
 def model_report(model: "Model") -> list[Block]:
     blocks = model_summary(model)[:1]
     for number, member in enumerate(model.members, 1):
-        title = "Settings that differ from the defaults" if len(model.members) == 1 else f"Member {number}'s settings"
-        changed = {"backbone": member.config.backbone} | member.config.model_dump(exclude_defaults=True)
+        config, recipe = member.predictor.config, member.record.recipe
+        title = f"Member {number}: " * (len(model.members) > 1) + "The recipe, and settings that differ from it"
+        changed = {"recipe": recipe, "backbone": config.backbone} | differences(config, recipe)
         blocks += [
             Table(title, ["key", "value"], [(key, str(value)) for key, value in changed.items()], 2),
             _geometry(member),
@@ -121,11 +123,15 @@ def model_report(model: "Model") -> list[Block]:
 def _geometry(member: "Member") -> Table:
     """What imbalance does to a network: rare classes tend to get short weights."""
     figures = {
-        "weight norm": member.head.main.classifier.get_parameter("weight").detach().norm(dim=1).cpu().numpy(),
-        "similarity within a class": member.head.index.cohesion.cpu().numpy(),
-    } | ({"curriculum level": np.array(member.levels, float)} if member.levels else {})
+        "weight norm": member.predictor.branches.main.classifier.get_parameter("weight")
+        .detach()
+        .norm(dim=1)
+        .cpu()
+        .numpy(),
+        "similarity within a class": member.predictor.index.cohesion.cpu().numpy(),
+    } | ({"curriculum level": np.array(member.record.levels, float)} if member.record.levels else {})
     rows = []
-    for name, mask in metrics.size_groups(np.array(member.class_sizes)).items():
+    for name, mask in metrics.size_groups(np.array(member.record.class_sizes)).items():
         means = (metrics.mean_or_none(values[mask]) for values in figures.values())
         rows.append([metrics.GROUP_NAMES[name], *("-" if mean is None else f"{mean:.2f}" for mean in means)])
     return Table("The main branch by class size", ["training images", *figures], rows)

@@ -4,13 +4,14 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ltood.batch import Tally
 from ltood.errors import LtoodError, first_line
-from ltood.evaluation import Evaluation, held_out_evaluation
+from ltood.inference.evaluation import Evaluation, held_out_evaluation
 from ltood.reports.blocks import Block
 from ltood.reports.images import scores_report
 from ltood.reports.measures import comparison_report, evaluation_report, model_report
-from ltood.saving.results import JSON_LINES, read_rows
+from ltood.storage.results import JSON_LINES, read_rows
+from ltood.workflows.running import load
+from ltood.workflows.score_files import Tally
 
 
 class Report(NamedTuple):
@@ -20,11 +21,9 @@ class Report(NamedTuple):
 
 def report_on(path: Path) -> Report:
     if path.is_dir():
-        from ltood.api import load
-
         model = load(path, "cpu")
         figures = held_out_evaluation(model).model_dump() | {"unreadable": model.unreadable}
-        return Report(model_report(model), figures | {"configs": [one.config.model_dump() for one in model.members]})
+        return Report(model_report(model), figures | {"configs": [one.config.model_dump() for one in model.predictors]})
     if not path.is_file():
         raise LtoodError(f"no such file or folder: {path}; give a model, or a file from score, eval or compare")
     if path.suffix.lower() in (".csv", *JSON_LINES):
@@ -35,7 +34,7 @@ def report_on(path: Path) -> Report:
     try:
         figures = json.loads(path.read_bytes())
         if figures["kind"] == "ltood-comparison":
-            from ltood.comparison import Comparison
+            from ltood.workflows.compare import Comparison
 
             return Report(comparison_report(Comparison(**figures)), figures)
         return Report(evaluation_report(Evaluation(**figures)), figures)

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ltood import distributed
 from ltood.config import Config
+from ltood.data.augmentation import DRAWS
 from ltood.data.store import ImageStore, Inputs
-from ltood.data.views import DRAWS
 from ltood.methods import losses, samplers
+from ltood.methods.augmenters import Batch
 from ltood.methods.contrastive import OUTLIER, tail_classes
+from ltood.system import distributed
 
-Batch = dict[str, Tensor]
 MIN_EPOCHS = 3  # when the length is given in steps, a large data set is still seen this often
 TAIL_SLOTS = 0.25  # second views for tail images, as a share of the batch
 

@@ -12,10 +12,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ltood import distributed
 from ltood.errors import LtoodError, first_line
-from ltood.saving.atomic import write_file
-from ltood.saving.tensors import fill, prefixed, tensors_of, to_bytes, under
+from ltood.storage.atomic import write_file
+from ltood.storage.tensors import fill, prefixed, tensors_of, to_bytes, under
+from ltood.system import distributed
 
 SECONDS_BETWEEN_SAVES = 60
 

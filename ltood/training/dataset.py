@@ -8,16 +8,17 @@ from pathlib import Path
 import torch
 
 from ltood import events
-from ltood.bank import Bank, Unreadable, read_bank, unlabelled
 from ltood.config import Config
+from ltood.data.encoded import EncodedSet, Unreadable, unlabelled
 from ltood.data.files import ImageFiles, StrPath
 from ltood.data.images import file_digest
 from ltood.data.labelled import Example, read_labelled
 from ltood.data.store import Inputs
 from ltood.errors import LtoodError, UnreadableImage, some
-from ltood.model.backbone import create_backbone
-from ltood.model.trunk import Trunk
-from ltood.training.stage1 import seeded
+from ltood.network.backbone import create_backbone
+from ltood.network.feature_trunk import FeatureTrunk
+from ltood.network.trunk import PixelTrunk, Trunk
+from ltood.system.device import seeded
 
 MAX_CLASSES = 20_000
 
@@ -27,9 +28,9 @@ class Dataset:
     """Features if the backbone is frozen, pixels if it trains."""
 
     trunk: Trunk
-    known: Bank
+    known: EncodedSet
     outliers: Inputs | None = None
-    val: Bank | None = None
+    val: EncodedSet | None = None
     unreadable: Unreadable = field(default_factory=dict)
 
 
@@ -58,9 +59,9 @@ class Listing:
     def read(self, config: Config, device: torch.device, scratch: Path | None = None) -> Dataset:
         with seeded(0):  # a frozen random backbone is the same for every seed, and so are its cached features
             backbone = create_backbone(config)  # also when only pixels are wanted: a bad name must fail at once
-        trunk = Trunk.of(backbone if config.frozen else None, config, device)
+        trunk = FeatureTrunk.of(backbone, config, device) if config.frozen else PixelTrunk(config, device)
         unreadable: Unreadable = {}
-        known = read_bank(trunk, self.known, unreadable, "Reading images", scratch)
+        known = trunk.read(self.known, unreadable, "Reading images", scratch)
         _check_classes(known.examples)
         if lost := {example.label for example in self.known} - set(known.classes()):
             events.warn(f"Left out classes with no readable image: {some(sorted(lost))}.")
@@ -68,7 +69,7 @@ class Listing:
         dataset = Dataset(trunk, known, unreadable=unreadable)
         if self.outliers:
             outliers, taken = (
-                read_bank(trunk, self.outliers, unreadable, "Reading outliers", scratch),
+                trunk.read(self.outliers, unreadable, "Reading outliers", scratch),
                 set(known.digests),
             )
             dataset.outliers = outliers.where([digest not in taken for digest in outliers.digests]).inputs
@@ -79,7 +80,7 @@ class Listing:
             if copies := len(outliers) - len(dataset.outliers):
                 events.warn(f"Left out {copies} outliers that are also training images.")
         if self.val:
-            val = read_bank(trunk, self.val, unreadable, "Reading validation images", scratch)
+            val = trunk.read(self.val, unreadable, "Reading validation images", scratch)
             dataset.val = val.fit_for_calibrating(known.classes(), known)
         return dataset
 
@@ -99,8 +100,8 @@ def _check_classes(examples: list[Example]) -> None:
         raise LtoodError(f"{len(classes):,} classes are more than the limit of {MAX_CLASSES:,}; check the labels")
 
 
-def _report_conflicts(bank: Bank) -> None:
+def _report_conflicts(images: EncodedSet) -> None:
     first: dict[str, Example] = {}
-    pairs = ((first.setdefault(digest, example), example) for digest, example in zip(bank.digests, bank.examples))
+    pairs = ((first.setdefault(digest, example), example) for digest, example in zip(images.digests, images.examples))
     if conflicts := [f"{one.path} and {other.path}" for one, other in pairs if one.label != other.label]:
         events.warn(f"Identical images have different labels: {some(conflicts, 3)}.")

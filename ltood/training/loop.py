@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ltood import distributed, events, hardware
+from ltood import events
 from ltood.errors import LtoodError
-from ltood.streams import threaded_map
+from ltood.system import distributed
+from ltood.system.device import Hardware
+from ltood.system.streams import threaded_map
 from ltood.training.batches import Batch
 from ltood.training.checkpoint import Checkpoint, TrainingState, deferred_interrupt
 from ltood.training.graphs import GraphedStep
@@ -23,7 +25,7 @@ def optimise(
     """Train the parameters in `trained` on the objective's batches. No other parameter changes."""
     config, batches, device = objective.config, objective.batches, objective.branch.device
     trained = [weight for weight in trained if weight.requires_grad]
-    graphed = device.type == "cuda" and _can_capture(objective)
+    graphed = Hardware(device).gpu and _can_capture(objective)
     optimizer = create_optimizer(objective, trained, graphed)
     average = WeightAverage(objective, trained, config.average)
     state = TrainingState(objective, optimizer, average.values)
@@ -31,7 +33,7 @@ def optimise(
 
     def learn(batch: Batch) -> Tensor:
         optimizer.zero_grad()
-        with hardware.mixed_precision(device):
+        with Hardware(device).mixed_precision():
             loss = objective({name: value.to(device, non_blocking=True) for name, value in batch.items()})
         loss.backward()
         if objective.backbone is not None:
@@ -62,7 +64,7 @@ def optimise(
 
 
 def _steps(objective: Objective, start: int) -> Iterator[tuple[int, Batch]]:
-    batches, on_gpu = objective.batches, objective.branch.device.type == "cuda"
+    batches, on_gpu = objective.batches, Hardware(objective.branch.device).gpu
     objective.train()
     for first in range(start - start % batches.per_epoch, batches.steps, batches.per_epoch):
         steps = range(max(first, start), min(first + batches.per_epoch, batches.steps))

@@ -4,13 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ltood import distributed, hardware
-from ltood.data.views import random_views
+from ltood.data.augmentation import augmented
 from ltood.methods.augmenters import AUGMENTERS
-from ltood.methods.contrastive import Contrastive, Views
+from ltood.methods.contrastive import Contrastive, ContrastRows
 from ltood.methods.losses import LOSSES, outlier_exposure
-from ltood.model.backbone import Backbone
-from ltood.model.branch import Branch
+from ltood.network.backbone import Backbone
+from ltood.network.branch import Branch
+from ltood.system import distributed
+from ltood.system.device import Hardware
 from ltood.training.batches import Batch, Batches
 
 
@@ -30,7 +31,7 @@ class Objective(nn.Module):
     def before_epoch(self, epoch: int) -> None:
         if self.backbone is not None:
             self.eval()
-            with torch.no_grad(), hardware.mixed_precision(self.branch.device):
+            with torch.no_grad(), Hardware(self.branch.device).mixed_precision():
                 self.augmenter.before_epoch(self.backbone, self.branch, epoch)
         self.train()
 
@@ -39,7 +40,7 @@ class Objective(nn.Module):
         if self.backbone is None:
             embedded = self.augmenter.plain(batch["inputs"], batch)
         else:
-            images = random_views(batch["inputs"], batch["draws"], config)
+            images = augmented(batch["inputs"], batch["draws"], config)
             embedded = self.augmenter(self.backbone, self.branch, images, batch)
             embedded = embedded._replace(
                 features=distributed.whole_batch(embedded.features, rows),
@@ -58,8 +59,8 @@ class Objective(nn.Module):
         if self.contrastive is not None:
             log_prior = (batch["counts"] / batch["counts"].sum()).log()
             marks = (batch[name] for name in ("labels", "images", "valid", "tail"))
-            views = Views(features[:rows], logits[:rows] + log_prior, *marks)
-            loss = loss + config.contrastive_weight * self.contrastive(views)
+            contrasted = ContrastRows(features[:rows], logits[:rows] + log_prior, *marks)
+            loss = loss + config.contrastive_weight * self.contrastive(contrasted)
         return loss
 
     def _rotation_loss(self, backbone: Backbone, images: Tensor, turns: Tensor) -> Tensor | float:

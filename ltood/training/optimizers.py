@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ltood.config import Config
-from ltood.saving.tensors import tensors_of
+from ltood.storage.tensors import tensors_of
 from ltood.training.batches import Batches
 from ltood.training.objective import Objective
 
@@ -68,7 +69,7 @@ class WeightAverage:
 
     def update(self, step: int) -> None:
         if self.decay:
-            torch._foreach_lerp_(self.values, self.live, 1 - min(self.decay, (1 + step) / (10 + step)))
+            get_ema_multi_avg_fn(min(self.decay, (1 + step) / (10 + step)))(self.values, self.live, step)
 
     def apply(self) -> None:
         for live, value in zip(self.live, self.values):

@@ -1,99 +1,71 @@
-"""Stage 1: the main branch."""
+"""Stage 1: a main branch for the model, and one without each fold."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from ltood import hardware
 from ltood.config import Config
-from ltood.data.store import Inputs, select
-from ltood.methods.contrastive import CONTRASTIVE, tail_classes
-from ltood.methods.losses import remaining_log_prior
-from ltood.methods.resamplers import RESAMPLERS
-from ltood.model.backbone import Backbone
-from ltood.model.branch import Branch, CosineClassifier, class_means, features_of, in_chunks
-from ltood.training.batches import Batches
+from ltood.data.store import ImageStore, select
+from ltood.inference.record import Record, Split
+from ltood.network.backbone import Backbone, create_backbone
+from ltood.network.branch import Branch
+from ltood.network.feature_trunk import FeatureTrunk
+from ltood.network.trunk import Trunk
+from ltood.system.device import Hardware, seeded
 from ltood.training.checkpoint import Checkpoint
-from ltood.training.loop import optimise
-from ltood.training.objective import Objective
+from ltood.training.dataset import Dataset
+from ltood.training.main_branch import train_main_branch
 
-IMAGES_PER_STARTING_MEAN = 16
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch for the block, and leave the caller's random state on the CPU as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        yield
+OUTLIERS_KEPT = 4096  # after tuning a backbone, enough to refit the neck
 
 
-def train_main_branch(
+@dataclass(frozen=True, repr=False)
+class Stage1:
+    trunk: Trunk
+    mains: list[Branch]  # one for each of the split's fits
+    record: Record
+
+
+def train_stage1(
     config: Config,
-    inputs: Inputs,
-    labels: Tensor,
-    outliers: Inputs | None,
-    backbone: Backbone | None,
+    dataset: Dataset,
+    split: Split,
+    recipe: str,
     seed: int,
-    device: torch.device,
-    task: str,
-    checkpoint: Checkpoint | None = None,
+    folder: Path | None = None,
     earlier: tuple[Branch, list[int]] | None = None,
-) -> tuple[Branch, list[int] | None]:
-    """The trained branch, and the curriculum's levels if it had one. A `backbone` trains in place.
+) -> Stage1:
+    """Checkpoints go into `folder`. `earlier` is a branch to start from, with the numbers that its classes have now."""
+    trunk, outliers, classes = dataset.trunk, dataset.outliers, split.trained.classes()
+    backbone = None if config.frozen else _trainable_backbone(config, seed, trunk.device)
 
-    `earlier` is a branch to start from, with the numbers that its classes have now.
-    """
-    tail = tail_classes(torch.bincount(labels), config.tail_share)
-    if isinstance(inputs, Tensor):
-        resampled = RESAMPLERS[config.resample](inputs.numpy(), labels.numpy(), seed)
-        inputs, labels = torch.from_numpy(resampled[0]).float(), torch.from_numpy(resampled[1])
-    width = inputs[:1].shape[1] if backbone is None else backbone.width
+    def fit(number: int) -> tuple[Branch, list[int] | None]:
+        name, task = (f"fold-{number}", f"Fold {number} of {split.fits - 1}") if number else ("main", "Stage 1")
+        checkpoint, images = Checkpoint(folder / f"{name}.safetensors") if folder else None, split.training_set(number)
+        inputs, labels = images.inputs, images.labels(classes)
+        return train_main_branch(
+            config, inputs, labels, outliers, backbone, seed, trunk.device, task, checkpoint, earlier
+        )
+
+    mains, levels = zip(*map(fit, range(split.fits)))
+    if backbone is not None and config.branch_at == "neck":
+        trunk = FeatureTrunk.of(backbone, config, trunk.device)
+        trained = replace(split.trained, inputs=trunk.embed(split.trained.inputs, "Embedding images"))
+        held = split.held and replace(split.held, inputs=trunk.embed(split.held.inputs, "Embedding held-out images"))
+        split = Split(trained, held)
+        if outliers is not None:
+            some = np.random.default_rng(seed).permutation(len(outliers))[:OUTLIERS_KEPT]
+            outliers = trunk.embed(select(outliers, some), "Embedding outliers")
+    kept = torch.empty(0) if isinstance(outliers, ImageStore) else outliers
+    sizes = dataset.known.labels(classes).bincount().tolist()
+    return Stage1(trunk, list(mains), Record(recipe, seed, sizes, split, kept, levels[0]))
+
+
+def _trainable_backbone(config: Config, seed: int, device: torch.device) -> Backbone:
     with seeded(seed):
-        branch = Branch(config, width, len(tail), backbone if config.branch_at == "input" else None).to(device)
-        if earlier is not None:
-            _start_from_branch(branch, *earlier, inputs, labels)
-        elif backbone is None or config.weights != "random":
-            _start_from_class_means(branch, backbone, inputs, labels)
-        contrastive = CONTRASTIVE[config.contrastive](config, width, len(tail))
-        second_views = "all" if config.second_views == "all" else contrastive.second_views
-        batches = Batches(config, inputs, labels, seed, outliers, second_views, tail)
-        objective = Objective(batches, branch, backbone, contrastive).to(device)
-        optimise(objective, objective.parameters(), task, checkpoint)
-    late = batches[int(0.95 * (batches.steps - 1))]
-    branch.log_prior.copy_(remaining_log_prior(config, late["counts"], late["weights"]))
-    levels = getattr(objective.augmenter, "levels", None)
-    return branch, None if levels is None else levels.tolist()
-
-
-@torch.no_grad()
-def _start_from_class_means(branch: Branch, backbone: Backbone | None, inputs: Inputs, labels: Tensor) -> None:
-    classes = len(branch.log_prior)
-    frequency = torch.bincount(labels)[labels]
-    if backbone is not None:
-        rows = (torch.rand(len(labels)) * frequency < IMAGES_PER_STARTING_MEAN).nonzero()[:, 0]
-        with hardware.mixed_precision(branch.device):
-            chunks = in_chunks(select(inputs, np.asarray(rows)), branch.device)
-            inputs, labels = torch.cat([backbone.eval()(chunk) for chunk in chunks]), labels[rows]
-    features = inputs[:].to(branch.device)
-    if norm := getattr(branch.neck, "norm", None):
-        norm.running_mean.copy_(features.mean(0))
-        norm.running_var.copy_(features.var(0))
-        features = norm.eval()(features)
-    if isinstance(branch.classifier, CosineClassifier):
-        branch.classifier.weight.copy_(F.normalize(class_means(features, labels, classes)))
-
-
-@torch.no_grad()
-def _start_from_branch(branch: Branch, earlier: Branch, rows: list[int], inputs: Inputs, labels: Tensor) -> None:
-    branch.neck.load_state_dict(earlier.neck.state_dict())
-    means = F.normalize(class_means(features_of(branch.eval(), inputs), labels, len(branch.log_prior)))
-    branch.classifier.get_parameter("weight").copy_(
-        means * earlier.classifier.get_parameter("weight").norm(dim=1).mean()
-    )
-    for new, old in zip(branch.classifier.parameters(), earlier.classifier.parameters()):
-        new[rows] = old
+        backbone = create_backbone(config)
+    backbone.tune_last(config.tuned_blocks)
+    torch.backends.cudnn.benchmark |= Hardware(device).gpu
+    return backbone.ready_for(device)

@@ -1,26 +1,24 @@
 """The folder beside a model where its unfinished run keeps checkpoints."""
 
-import json
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ltood import distributed, events
+from ltood import events
 from ltood.errors import LtoodError
-from ltood.saving.atomic import write_file
-
-RECORD = "ltood-run.json"
+from ltood.storage.journal import Journal
+from ltood.system import distributed
 
 
 @contextmanager
 def workspace(out: Path, identity: Mapping[str, Any], resume: bool, overwrite: bool) -> Iterator[Path]:
     """A folder for the run that `identity` describes. It goes when the run ends well, or fails with nothing saved."""
     folder = out.resolve().with_name(f"{out.resolve().name}.partial")
-    record = folder / RECORD
-    if record.is_file():
-        changed = _changes(record, identity)
+    journal = Journal(folder / "ltood-run.json", identity)
+    if journal.exists():
+        changed = journal.changes()
         if changed and resume:
             raise LtoodError(
                 f"cannot resume {folder}: changed since then: {changed}; undo that, or use --overwrite alone"
@@ -37,7 +35,7 @@ def workspace(out: Path, identity: Mapping[str, Any], resume: bool, overwrite: b
     distributed.gather(None)  # all have looked before one writes
     if distributed.is_writer() and not continuing:
         _remove(folder)
-        write_file(record, json.dumps(identity))
+        journal.start()
     distributed.gather(None)
     try:
         yield folder
@@ -46,14 +44,6 @@ def workspace(out: Path, identity: Mapping[str, Any], resume: bool, overwrite: b
             _remove(folder)
         raise
     _remove(folder)
-
-
-def _changes(record: Path, identity: Mapping[str, Any]) -> str:
-    try:
-        before = json.loads(record.read_bytes())
-    except ValueError:
-        return "its damaged record"
-    return ", ".join(key for key in identity if before.get(key) != identity[key])
 
 
 def _has_checkpoint(folder: Path) -> bool:

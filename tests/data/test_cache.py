@@ -6,7 +6,7 @@ import toy
 
 import ltood
 from ltood.data.cache import FeatureCache, cache_file
-from ltood.model import trunk
+from ltood.network import trunk
 
 
 @pytest.fixture(autouse=True)
@@ -33,14 +33,14 @@ def test_changed_pixels_or_weights_are_never_served_stale(model, tmp_path):
     def features(source):
         return next(source.encode([str(file)], cached=True)).output
 
-    own = model.members[0].trunk
+    own = model.predictors[0].trunk
     toy.picture("red").save(file := tmp_path / "a.bmp")
     before, status = features(own), file.stat()
     toy.picture("blue").save(file)
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert not np.allclose(features(own), before)
     shifted = own.state | {"network.norm.bias": own.state["network.norm.bias"] + 1}
-    assert np.allclose(features(trunk.Trunk(own.config, shifted, own.vit, own.device)), features(own) + 1, atol=1e-5)
+    assert np.allclose(features(type(own)(own.config, own.device, shifted, own.vit)), features(own) + 1, atol=1e-5)
 
 
 def test_the_least_recently_used_go_first(monkeypatch):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ltood.gate.calibration import Calibration, class_balanced_weights
-from ltood.training.fitting import fit_temperature
+from ltood.training.confidence import fit_softening
 
 
 def calibration(scores, labels=None, chances=None):
@@ -62,4 +62,4 @@ def test_the_true_temperature_is_recovered():
     torch.manual_seed(0)
     logits = 3 * torch.randn(20_000, 5)
     labels = torch.multinomial((logits / 2.5).softmax(1), 1)[:, 0]
-    assert fit_temperature(logits, labels, torch.ones(20_000)) == pytest.approx(2.5, rel=0.05)
+    assert fit_softening(logits, labels, torch.ones(20_000)) == pytest.approx(2.5, rel=0.05)

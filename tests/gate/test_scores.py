@@ -10,8 +10,8 @@ from ltood.config import Config
 from ltood.gate import search
 from ltood.gate.index import FeatureIndex
 from ltood.gate.scorer import Scorer
-from ltood.gate.scores import SCORES, Evidence
-from ltood.metrics import Roc
+from ltood.gate.scores import SCORES, MainOutput
+from ltood.inference.metrics import Roc
 
 
 def test_scores_match_their_formulas():
@@ -29,17 +29,17 @@ def test_scores_match_their_formulas():
         "mahalanobis": cdist(asked, means, "mahalanobis", VI=precision).min(1),
         "whitened": cdist((asked - centre) @ root, (means - centre) @ root, "cosine").min(1) - 1,
     }
-    seen = Evidence(queries, logits, FeatureIndex.of(features, labels))
+    output = MainOutput(queries, logits, FeatureIndex.of(features, labels))
     assert set(SCORES) - set(expected) == {"plda"}  # which has its own tests
     for name in expected:
-        assert np.allclose(Scorer(Config(score=name))(seen)[:, 0], expected[name], atol=1e-3), name
+        assert np.allclose(Scorer(Config(score=name))(output)[:, 0], expected[name], atol=1e-3), name
 
 
 @pytest.mark.parametrize("counts", [[4, 3, 2], [1, 1, 1]])
 def test_mahalanobis_is_sound_with_fewer_images_than_dimensions(counts):
     index = FeatureIndex.of(*cloud(counts, 200))
     known, unknown = cloud([30] * 4, 200, seed=1)[0].split(90)
-    scores = [Scorer(Config(score="mahalanobis"))(Evidence(x, x, index))[:, 0].numpy() for x in (known, unknown)]
+    scores = [Scorer(Config(score="mahalanobis"))(MainOutput(x, x, index))[:, 0].numpy() for x in (known, unknown)]
     assert Roc.of(*scores).auroc() == 1
 
 
@@ -47,13 +47,13 @@ def test_the_size_correction_has_rare_classes_rejected_as_seldom_as_common_ones(
     counts = [100] * 5 + [2] * 5
     index = FeatureIndex.of(*cloud(counts, 100, noise=1))
     features, labels = cloud([100] * 10, 100, seed=1, noise=1)
-    seen, scorer = Evidence(features, features, index), Scorer(Config(score="ncm"))
+    output, scorer = MainOutput(features, features, index), Scorer(Config(score="ncm"))
 
     weights = torch.full((1000,), 1e-3)
-    plain = scorer.fit_scale(scorer.raw_scores(seen), weights)
-    scorer.fit_slopes(scorer.own_affinities(seen, labels), index.counts[labels], weights)
-    fair = scorer.fit_scale(scorer.raw_scores(seen), weights)
-    assert torch.equal(fair, scorer(seen).sum(1))
+    plain = scorer.fit_scale(scorer.raw_scores(output), weights)
+    scorer.fit_slopes(scorer.own_affinities(output, labels), index.counts[labels], weights)
+    fair = scorer.fit_scale(scorer.raw_scores(output), weights)
+    assert torch.equal(fair, scorer(output).sum(1))
     rare_shares = [(labels[scores.topk(50).indices] >= 5).float().mean() for scores in (plain, fair)]
     assert rare_shares[0] > 0.95 and 0.3 < rare_shares[1] < 0.7
     assert fair[500:].median() > fair[:500].median()  # below the ceiling, the plain order stays

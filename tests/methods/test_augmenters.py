@@ -8,8 +8,8 @@ from ltood.config import Config
 from ltood.data.store import ImageStore
 from ltood.methods import augmenters
 from ltood.methods.operations import OPERATIONS
-from ltood.model.backbone import create_backbone
-from ltood.model.branch import Branch
+from ltood.network.backbone import create_backbone
+from ltood.network.branch import Branch
 from ltood.training.batches import Batches
 
 LABELS = torch.repeat_interleave(torch.tensor([28, 4]))

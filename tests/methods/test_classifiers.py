@@ -4,10 +4,12 @@ import torch.nn.functional as F
 from sklearn.neighbors import NearestCentroid
 
 from ltood.config import Config
+from ltood.data.encoded import EncodedSet
+from ltood.data.labelled import Example
 from ltood.gate.index import FeatureIndex
-from ltood.gate.scores import Evidence
-from ltood.methods.classifiers import CLASSIFIERS, Lesson
-from ltood.model.branch import Branch
+from ltood.gate.scores import MainOutput
+from ltood.network.branch import Branch
+from ltood.training.stage2 import train_classifier
 
 LABELS = torch.repeat_interleave(torch.tensor([180, 20]))
 FEATURES = torch.randn(200, 2, generator=torch.Generator().manual_seed(0)) + torch.tensor([[4.0, 2], [2, 4]])[LABELS]
@@ -16,14 +18,14 @@ FEATURES = torch.randn(200, 2, generator=torch.Generator().manual_seed(0)) + tor
 def fitted(name, features=FEATURES, labels=LABELS, log_prior=(0.0, 0.0), **settings):
     """The classifier after a linear stage 1 with weights (4, 0) and (0, 1), and a function that gives its logits."""
     torch.manual_seed(0)
-    config = Config(neck_width=0, head="linear", classifier=name, **settings)
+    config = Config(neck_width=0, head="linear", classifier=name, **{"aux_steps": 100} | settings)
     main = Branch(config, 2, 2)
     main.classifier.load_state_dict({"weight": torch.tensor([[4.0, 0], [0, 1]]), "bias": torch.tensor([0.5, 0.5])})
     main.log_prior.copy_(torch.tensor(log_prior))
-    classifier = CLASSIFIERS[name](config, main)
-    classifier.fit(Lesson(main, features, labels, 0))
+    images = EncodedSet(features, [Example(str(int(label)), "") for label in labels], [])
+    classifier = train_classifier(config, main, images, 0)
     index = FeatureIndex.of(features, labels)
-    return classifier, torch.no_grad()(lambda x: classifier(x, Evidence(x, main(x), index)))
+    return classifier, torch.no_grad()(lambda x: classifier(x, MainOutput(x, main(x), index)))
 
 
 def test_tau_norm_divides_by_the_norms_and_drops_the_bias():

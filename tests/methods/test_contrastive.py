@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from ltood.config import Config
-from ltood.methods.contrastive import CONTRASTIVE, PROJECTED, Views, tail_classes
+from ltood.methods.contrastive import CONTRASTIVE, PROJECTED, ContrastRows, tail_classes
 
 AXES = torch.eye(PROJECTED)
 
@@ -20,7 +20,7 @@ def views(axes, labels, images=None, valid=None):
     """Class 0 is head, class 1 is tail and -1 marks outliers. Each row lies along one axis."""
     labels, rows = torch.tensor(labels), len(labels)
     images, valid = torch.tensor(images or range(rows)), torch.tensor(valid or [True] * rows)
-    return Views(AXES[axes], torch.zeros(rows, 2), labels, images, valid, labels == 1)
+    return ContrastRows(AXES[axes], torch.zeros(rows, 2), labels, images, valid, labels == 1)
 
 
 LABELS = [1, 1, 0, 0, -1, -1]

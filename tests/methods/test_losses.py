@@ -79,7 +79,9 @@ def test_samplers(name, chances):
 )
 def test_the_prior_is_corrected_once(settings, log_odds):
     """With features that say nothing, the logits are the prior that is left."""
-    config = Config(head="linear", neck_width=0, contrastive="none", steps=150, lr=0.01, weight_decay=0, **settings)
+    config = Config(
+        head="linear", neck_width=0, contrastive="none", steps=150, lr=0.01, weight_decay=0, tau=1, **settings
+    )
     labels = torch.repeat_interleave(torch.tensor([360, 40]))
     branch, _ = train_main_branch(config, torch.zeros(400, 2), labels, None, None, 0, torch.device("cpu"), "")
     assert float(-branch(torch.zeros(1, 2)).diff().detach()) == pytest.approx(log_odds, abs=0.15)

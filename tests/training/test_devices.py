@@ -10,11 +10,11 @@ from torch.utils._pytree import tree_leaves
 from ltood.data.store import ImageStore
 from ltood.methods.contrastive import CONTRASTIVE
 from ltood.methods.losses import LOSSES
-from ltood.model.backbone import create_backbone
-from ltood.model.branch import Branch
-from ltood.recipes import resolve
+from ltood.network.backbone import create_backbone
+from ltood.network.branch import Branch
 from ltood.training.batches import Batches
 from ltood.training.objective import Objective
+from ltood.training.settings import resolve
 
 
 class HostTensors(TorchDispatchMode):

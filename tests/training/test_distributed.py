@@ -34,15 +34,25 @@ def test_two_processes_train_the_model_that_one_does(data, tmp_path, monkeypatch
 
 
 def test_two_processes_score_every_image_once(model, model_folder, data, tmp_path):
-    images = [data.test, data.new, data.train / "red/0.png"]
+    images = [data.test, data.new, data.train / "blue", data.train / "red/0.png"]
     done = torchrun("score", model_folder, *images, "--prior", "estimate", "--out", tmp_path / "scores.csv")
     assert done.returncode == 0, done.stderr
-    rows, expected = list(csv.DictReader((tmp_path / "scores.csv").read_text().splitlines())), model.score(images)
+    rows, expected = (
+        list(csv.DictReader((tmp_path / "scores.csv").read_text().splitlines())),
+        model.score(images, prior="estimate"),
+    )
+    confidences = [float(row["confidence"]) for row in rows if row["label"]]
+
+    def doubts(values):
+        return [1 - value for value in values if value]
+
+    assert doubts(confidences) == pytest.approx(doubts(one.confidence for one in expected), rel=0.02)
+    assert doubts(confidences) != pytest.approx(doubts(one.confidence for one in model.score(images)), rel=0.02)
     assert [(row["path"], row["label"]) for row in rows] == [(one.path, one.label or "") for one in expected]
     assert [float(row["ood_score"]) for row in rows] == pytest.approx([one.ood_score for one in expected], abs=0.01)
 
 
 def test_the_online_prior_is_refused_on_several_processes(model, data, monkeypatch):
-    monkeypatch.setattr("ltood.distributed.size", lambda: 2)
+    monkeypatch.setattr("ltood.system.distributed.size", lambda: 2)
     with pytest.raises(ltood.LtoodError, match="torchrun"):
         model.score(data.test, prior="online")

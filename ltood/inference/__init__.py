@@ -1,0 +1,1 @@
+"""A trained model: scoring, evaluating, saving and loading it."""

@@ -1,0 +1,89 @@
+"""`Model`: what `ltood.train` and `ltood.load` return."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ltood import events
+from ltood.data.files import ImageFiles, StrPath
+from ltood.data.images import Source
+from ltood.errors import LtoodError, UnreadableImage
+from ltood.gate.rates import DEFAULT_KEEP
+from ltood.inference.evaluation import Evaluation, evaluate
+from ltood.inference.priors import Prior
+from ltood.inference.recognizer import Recognizer
+from ltood.inference.scoring import Scoring
+from ltood.inference.verdicts import Options, Result
+from ltood.system.streams import batched
+
+Images = Source | Iterable[Source]
+
+
+class Model(Recognizer):
+    def score(
+        self,
+        images: Images,
+        *,
+        keep: float = DEFAULT_KEEP,
+        prior: Prior = "uniform",
+        top: int = 1,
+        coverage: float | None = None,
+        views: int = 1,
+        progress: events.Listener | None = None,
+    ) -> list[Result]:
+        """One result per input, in order. A folder stands for the images in it."""
+        with events.listening(progress):
+            return list(self.stream(images, Options(keep, prior, top, coverage, views)))
+
+    def stream(self, images: Images, options: Options | None = None) -> Iterator[Result]:
+        """As `score`, one result at a time, in flat memory."""
+        scoring = Scoring(self, options or Options())
+        self.calibration.warn_if_short(scoring.options.keep)
+        return (judged.result for judged in scoring.label(events.track(scoring.judge(each(images)), "Scoring", None)))
+
+    def evaluate(
+        self,
+        data: StrPath,
+        ood: StrPath | Sequence[StrPath] = (),
+        *,
+        keep: float = DEFAULT_KEEP,
+        prior: Prior = "uniform",
+        top: int = 1,
+        coverage: float | None = None,
+        views: int = 1,
+        progress: events.Listener | None = None,
+    ) -> Evaluation:
+        """Measure the model on labelled images, and on folders of unknown ones."""
+        folders = [ood] if isinstance(ood, str | os.PathLike) else ood
+        with events.listening(progress):
+            return evaluate(self, data, folders, Options(keep, prior, top, coverage, views))
+
+    @torch.no_grad()
+    def embed(self, images: Images) -> np.ndarray:
+        """Main-branch features, one row per input. An ensemble gives its first member's."""
+        trunk, main = self.predictors[0].trunk, self.predictors[0].branches.main
+        parts = [np.empty((0, main.width), np.float32)]
+        for chunk in batched(trunk.encode(each(images)), 64):
+            for item in chunk:
+                if item.output is None:
+                    raise UnreadableImage(
+                        f"cannot read {item.source if isinstance(item.source, str) else 'an image'}: {item.error}"
+                    )
+            inputs = torch.from_numpy(np.concatenate([item.output for item in chunk]))
+            parts.append(main.features(inputs.to(self.device)).cpu().numpy())
+        return np.concatenate(parts)
+
+
+def each(images: Images) -> Iterator[Source]:
+    """The inputs one by one, with folders opened up."""
+    single = isinstance(images, str | os.PathLike | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4)
+    for image in [images] if single else images:  # type: ignore[union-attr]
+        if isinstance(image, str | os.PathLike):
+            yield from ImageFiles([image]) if os.path.isdir(image) else [os.fspath(image)]
+        elif isinstance(image, Image.Image | np.ndarray):
+            yield image
+        else:
+            raise LtoodError(f"cannot score a {type(image).__name__}; give paths, PIL images or NumPy arrays")

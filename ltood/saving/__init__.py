@@ -1,1 +1,0 @@
-"""Files that are whole or absent: models and score tables."""

@@ -1,0 +1,1 @@
+"""The device and what it can do, processes, and streams."""

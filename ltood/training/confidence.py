@@ -1,0 +1,49 @@
+"""Making confidence match accuracy on held-out images."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ltood.gate.calibration import Calibration
+
+LOGITS_SAMPLED = 2**23  # one number needs only a sample
+
+
+def calibrate(
+    scores: Tensor, logits: Callable[[], Iterable[Tensor]], labels: Tensor, weights: np.ndarray, classes: int
+) -> tuple[Calibration, float]:
+    """The calibration, and the softening. `logits` gives them in pieces, since all may not fit in memory."""
+    stride, sample, done = math.ceil(len(labels) * classes / LOGITS_SAMPLED), [], 0
+    for piece in logits():
+        sample.append(piece[-done % stride :: stride].cpu().clone())
+        done += len(piece)
+    softening = fit_softening(torch.cat(sample), labels[::stride], torch.from_numpy(weights[::stride]).float())
+    outcomes, done = [], 0
+    for piece in logits():
+        chances = (piece.cpu() / softening).softmax(1)
+        top, true = chances.max(1), chances.gather(1, labels[done : done + len(piece), None])
+        outcomes.append((top.indices, top.values, true[:, 0]))
+        done += len(piece)
+    columns = (torch.cat(column).numpy() for column in zip(*outcomes))
+    return Calibration(scores.cpu().numpy(), weights, labels.numpy(), *columns), softening
+
+
+def fit_softening(logits: Tensor, labels: Tensor, weights: Tensor) -> float:
+    """The divisor with the least weighted log-loss. The loss is convex in its inverse, so bisect on the slope.
+
+    Targets are smoothed as if one more image had been wrong, so that a perfect held-out set does not imply certainty.
+    """
+    weights = weights / weights.sum()
+    doubt = float(weights.square().sum()) / 2
+    runner_up = logits.masked_fill(F.one_hot(labels, logits.shape[1]).bool(), -math.inf).amax(1)
+    targets = logits.gather(1, labels[:, None])[:, 0].lerp(runner_up, doubt)
+    low, high = math.log(1e-3), math.log(1e2)
+    for _ in range(16):
+        middle = (low + high) / 2
+        expected = ((logits / math.exp(middle)).softmax(1) * logits).sum(1)
+        low, high = (middle, high) if weights @ (expected - targets) > 0 else (low, middle)
+    return math.exp((low + high) / 2)

@@ -1,0 +1,103 @@
+"""Scoring folders into a file, with a tally of what happened."""
+
+import heapq
+import math
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ltood import events
+from ltood.data.files import ImageFiles, StrPath
+from ltood.inference.model import Model
+from ltood.inference.scoring import Scoring
+from ltood.inference.verdicts import Options, columns_for, to_row
+from ltood.storage.results import ResultFile, Row
+from ltood.storage.sorting import Sorter
+from ltood.system import distributed
+
+EXAMPLES = 24
+
+
+@dataclass
+class Tally:
+    """A summary of scored rows that stays small: four bytes per image."""
+
+    keep: float | None = None
+    statuses: Counter[str] = field(default_factory=Counter)
+    labels: Counter[str] = field(default_factory=Counter)
+    scores: dict[str, array] = field(default_factory=lambda: {"known": array("f"), "unknown": array("f")})
+    errors: dict[str, str] = field(default_factory=dict)  # the first few
+    examples: dict[str, list[tuple[float, str, str]]] = field(default_factory=dict)  # heaps of rank, path, caption
+    estimated_counts: dict[str, float] = field(default_factory=dict)
+
+    def add(self, row: Row) -> None:
+        status, score = row["status"], row["ood_score"]
+        self.statuses[status] += 1
+        if status not in self.scores:
+            if len(self.errors) < EXAMPLES:
+                self.errors[row["path"]] = row["error"]
+            return
+        self.scores[status].append(score)
+        if status == "known":
+            self.labels[row["label"]] += 1
+        ranks = (
+            {"Barely accepted": score} if status == "known" else {"Barely rejected": -score, "Least familiar": score}
+        )
+        for title, rank in ranks.items():
+            heap = self.examples.setdefault(title, [])
+            item = (rank, row["path"], f"{row['label'] or status}, p = {row['p_value']:.3f}")
+            (heapq.heappush if len(heap) < EXAMPLES else heapq.heappushpop)(heap, item)
+
+    @property
+    def rejects_too_many(self) -> bool:
+        """More than twice the expected number, by more than chance allows."""
+        if self.keep is None:
+            return False
+        expected = (1 - self.keep) * (self.statuses["known"] + self.statuses["unknown"])
+        return self.statuses["unknown"] > 2 * expected + 3 * math.sqrt(expected) + 1
+
+
+def score_files(
+    model: Model,
+    images: Sequence[StrPath],
+    options: Options,
+    out: Path | None = None,
+    resume: bool = False,
+    sort_into: Path | None = None,
+    link: bool = False,
+    show: Callable[[Row], None] = lambda row: None,
+) -> Tally:
+    """Rows go to `out`, or to `show` if there is none. Under torchrun, only the first process writes."""
+    scoring, files, columns = Scoring(model, options), ImageFiles(images), columns_for(options)
+    sorter = Sorter(sort_into, images, link, model.classes) if sort_into else None
+    model.calibration.warn_if_short(options.keep)
+    tally, table, paths = Tally(options.keep), None, iter(files)
+    if out:
+        mix = None if scoring.mix is None else scoring.mix.tolist()
+        identity = {"model": model.fingerprint(), "inputs": ascii(files.paths)}
+        identity["options"] = ascii((options, mix, sort_into, link))
+        # With an adaptive prior every label depends on the whole run, so it starts again.
+        table = ResultFile(out, columns, identity, resume and not options.adapts)
+        paths = table.remaining(paths)
+        for row in table.earlier_rows():
+            tally.add(row)
+        distributed.gather(None)  # all have read the journal before one adds to it
+
+    def recorded(rows: Iterable[Row]) -> Iterator[Row]:
+        for row in rows:
+            tally.add(row)
+            if sorter and row["status"] != "error" and distributed.is_writer():
+                sorter.place(row["path"], row["label"])
+            yield row
+
+    judged = events.track(scoring.judge(paths), "Scoring", len(files), done=tally.statuses.total())
+    rows = recorded(to_row(one.result, columns) for one in scoring.label(judged))
+    if table and distributed.is_writer():
+        table.write(rows)
+    for row in rows:
+        show(row)
+    if options.prior == "estimate":
+        tally.estimated_counts = dict(zip(model.classes, scoring.expected_counts.tolist()))
+    return tally

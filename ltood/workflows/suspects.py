@@ -1,0 +1,105 @@
+"""Near-duplicates, likely wrong labels and strays, from a frozen backbone's features."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ltood.config import TRUNK_KEYS
+from ltood.data.labelled import Example
+from ltood.errors import LtoodError
+from ltood.gate.scorer import rarity_slope
+from ltood.gate.search import FaissSearch
+from ltood.network.backbone import create_backbone
+from ltood.network.feature_trunk import FeatureTrunk
+from ltood.system.device import seeded
+from ltood.training.settings import resolve
+from ltood.workflows.running import running
+
+COPY_CORRELATION = 0.995
+WRONG_LABEL_MARGIN = 2.0  # in robust standard deviations of images' similarity to their own class
+STRAY_DISTANCE = 4.0
+
+
+class WrongLabel(NamedTuple):
+    path: str
+    label: str
+    suggestion: str
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """The surest come first."""
+
+    duplicates: list[tuple[str, str]]
+    wrong_labels: list[WrongLabel]
+    strays: list[Example]
+
+
+def find_suspects(sketches: Mapping[Example, np.ndarray], settings: Mapping[str, Any], device: str | None) -> Suspects:
+    examples, config = list(sketches), resolve("fast", settings, with_outliers=False)
+    if other := [key for key in settings if key not in TRUNK_KEYS or not config.frozen]:
+        raise LtoodError(f"{other[0]} has no effect on inspect; it takes backbone, weights, image_size and resize")
+    with running(device) as chosen, seeded(0):
+        trunk, unreadable = FeatureTrunk.of(create_backbone(config), config, chosen), dict[str, str]()
+        images = trunk.read(examples, unreadable, "Embedding images")
+    examples, classes = [one for one in examples if one.path not in unreadable], images.classes()
+    features = images.inputs[:]
+    pairs = near_duplicates(features, np.stack([sketches[one] for one in examples]))
+    wrong, strays = misfits(features, images.labels(classes)) if len(classes) > 1 else ([], [])
+    return Suspects(
+        [(examples[one].path, examples[other].path) for one, other in pairs],
+        [WrongLabel(examples[row].path, examples[row].label, classes[label]) for row, label in wrong],
+        [examples[row] for row in strays],
+    )
+
+
+def near_duplicates(features: Tensor, sketches: np.ndarray) -> list[tuple[int, int]]:
+    """Features propose pairs and pixels confirm them, since two pictures of one thing have close features too."""
+    points = F.normalize(features)
+    shapes = torch.from_numpy(sketches).flatten(1).float()
+    shapes = F.normalize(shapes - shapes.mean(1, keepdim=True))
+    rows, best, partners = (
+        torch.arange(len(points)),
+        torch.zeros(len(points)),
+        torch.zeros(len(points), dtype=torch.long),
+    )
+    for column in FaissSearch.of(points)(points, 8)[1].T:  # each copy is listed once, with its closest earlier image
+        correlations = (shapes * shapes[column]).sum(1) * (column < rows)
+        partners, best = torch.where(correlations > best, column, partners), torch.maximum(best, correlations)
+    return [(int(partners[row]), row) for row in best.argsort(descending=True).tolist() if best[row] > COPY_CORRELATION]
+
+
+def misfits(features: Tensor, labels: Tensor) -> tuple[list[tuple[int, int]], list[int]]:
+    """Rows that are typical of another class and not of their own, with that class; and rows unlike any class.
+
+    Each image is compared with its class's mean without it, corrected for class size as in the gate. An image that is
+    alone in its class is never flagged.
+    """
+    points, counts = F.normalize(features - features.mean(0)), labels.bincount()
+    sums = points.new_zeros(len(counts), points.shape[1]).index_add_(0, labels, points)
+    judged = counts[labels] > 1
+    if judged.sum() < 10:
+        return [], []
+    own, rarity = F.cosine_similarity(points, sums[labels] - points), 1 / (counts[labels] - 1).clamp_min(1)
+    own = own + rarity * rarity_slope(own[judged], rarity[judged], judged[judged] / judged.sum())
+
+    cosines, classes = FaissSearch.of(F.normalize(sums))(points, 2)
+    second = (classes[:, :1] == labels[:, None]).long()
+    rivals, rival = classes.gather(1, second)[:, 0], 1 - cosines.gather(1, second)[:, 0] / 2
+    middle = own[judged].median()
+    spread = (1.4826 * (own[judged] - middle).abs().median()).clamp_min(0.03)
+    margin = (rival - own) / spread
+    typical = (middle - rival) / spread < (margin / 4).clamp_min(2.5)  # the clearer the margin, the more leeway
+    wrong = judged & typical & (margin > WRONG_LABEL_MARGIN)
+    distance = (middle - torch.maximum(own, rival)) / spread
+    # With one other image in the class, nothing says which of the two is the stray.
+    stray = (counts[labels] > 3) & (distance > STRAY_DISTANCE)
+    return (
+        [(row, int(rivals[row])) for row in margin.argsort(descending=True).tolist() if wrong[row]],
+        [row for row in distance.argsort(descending=True).tolist() if stray[row]],
+    )

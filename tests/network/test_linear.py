@@ -1,0 +1,47 @@
+import pytest
+import torch
+import torch.nn.functional as F
+import toy
+
+import ltood
+from ltood.network import feature_trunk
+from ltood.network.linear import Int8Linear
+from ltood.system.device import Hardware
+
+pytestmark = pytest.mark.skipif(not Hardware(torch.device("cpu")).x86, reason="int8 runs on x86 only")
+
+
+def test_int8_is_exact_for_the_class_token_and_close_for_the_patches():
+    torch.manual_seed(0)
+    weight, bias = torch.randn(48, 64), torch.randn(48)
+    x = 50 * torch.randn(64) + torch.randn(2, 30, 64) * torch.logspace(-1, 1, 30)[:, None]  # a large shared part
+    layer, expected = Int8Linear(weight, bias), F.linear(x, weight, bias)
+    found = layer(x)
+    assert torch.allclose(found[:, 0], expected[:, 0], atol=1e-3)
+    assert torch.allclose(layer(x[:, :1]), expected[:, :1], atol=1e-3)
+    spread = (expected - expected.mean(1, keepdim=True)).norm(dim=2)
+    assert 0.001 < ((found - expected).norm(dim=2) / spread).max() < 0.03
+    assert torch.allclose(layer(x[1:]), found[1:], atol=1e-3)
+
+
+def test_int8_survives_extreme_and_constant_inputs():
+    layer = Int8Linear(torch.ones(16, 64), torch.zeros(16))
+    signs = torch.tensor([0.0, 1, -1])[None, :, None]
+    assert torch.allclose(layer(signs.expand(-1, -1, 64)), 64 * signs, atol=1e-3)
+    assert torch.equal(layer(torch.ones(1, 3, 64)), torch.full((1, 3, 16), 64.0))
+
+
+def test_int8_is_used_only_where_it_pays_and_is_measured(model_folder, data, monkeypatch):
+    def features(weights="pretrained"):
+        own = ltood.load(model_folder).predictors[0].trunk
+        own.config = own.config.changed(weights=weights)
+        return torch.tensor(list(own.encode([str(data.test / "red/100.png")], cached=True))[0].output)
+
+    monkeypatch.setattr(Hardware, "dtype", torch.float32)
+    exact = features()
+    monkeypatch.setattr(feature_trunk, "INT8_BACKBONES", (toy.BACKBONE["backbone"],))
+    assert not torch.equal(features(), exact)  # nor are its features taken from the cache
+    assert F.cosine_similarity(features(), exact) > 0.999
+    assert torch.equal(features("random"), exact)
+    monkeypatch.setenv("LTOOD_FP32", "1")
+    assert torch.equal(features(), exact)
