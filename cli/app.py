@@ -14,6 +14,7 @@ from ltood.errors import LtoodError
 from ltood.system.launch import speaks
 
 from . import exploring, scoring, training
+from .terminal import complain, showing_progress
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -35,7 +36,7 @@ PANELS = {
 }
 for panel, commands in PANELS.items():
     for command in commands:
-        app.command(command.__name__.replace("evaluate", "eval"), rich_help_panel=panel)(command)
+        app.command(command.__name__.replace("evaluate", "eval"), rich_help_panel=panel)(showing_progress()(command))
 
 
 def _show_version(wanted: bool) -> None:
@@ -62,7 +63,5 @@ def main() -> None:
     try:
         app(prog_name="ltood")
     except (LtoodError, OSError) as error:
-        from .terminal import complain
-
         complain(f"Error: {error}")
         sys.exit(1)

@@ -10,6 +10,7 @@ import ltood
 from ltood.gate.rates import DEFAULT_KEEP
 
 from . import options as o
+from .terminal import finish, hint, publish, say
 
 
 def inspect(
@@ -24,10 +25,7 @@ def inspect(
     changes = o.pairs(settings)
     from ltood.reports.images import inspection_report
 
-    from .terminal import finish, hint, publish, showing_progress
-
-    with showing_progress():
-        found = ltood.inspect(data, deep=deep, settings=changes, device=device)
+    found = ltood.inspect(data, deep=deep, settings=changes, device=device)
     publish(f"Inspection of {data.name}", inspection_report(found), html, json_file=json, figures=asdict(found))
     hint("train", data, "--out", "model")
     finish(found.unreadable)
@@ -43,10 +41,7 @@ def explain(
     """Show why an image got its verdict."""
     from ltood.reports.images import explanation_report
 
-    from .terminal import publish, showing_progress
-
-    with showing_progress(bars=False):
-        why = ltood.explain(ltood.load(model, device), image, keep=keep)
+    why = ltood.explain(ltood.load(model, device), image, keep=keep)
     publish(f"Verdict on {image.name}", explanation_report(why), html)
 
 
@@ -64,10 +59,7 @@ def discover(
     o.require(link, "--link", sort_into, "--sort-into")
     from ltood.reports.images import discovery_report
 
-    from .terminal import finish, hint, publish, say, showing_progress
-
-    with showing_progress():
-        found = ltood.discover(ltood.load(model, device), images, out=out, keep=keep, sort_into=sort_into, link=link)
+    found = ltood.discover(ltood.load(model, device), images, out=out, keep=keep, sort_into=sort_into, link=link)
     publish("Groups of unknown images", discovery_report(found), html)
     if sort_into and found.groups:
         say(f"In {sort_into}, give the real classes their names and delete the other folders.")

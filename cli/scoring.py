@@ -9,6 +9,7 @@ import ltood
 from ltood.gate.rates import DEFAULT_KEEP
 
 from . import options as o
+from .terminal import RowPrinter, draw, finish, hint, publish, resumable, say, showing_progress
 
 
 def score(
@@ -30,8 +31,6 @@ def score(
     o.require(link, "--link", sort_into, "--sort-into")
     from ltood.reports.images import score_summary
     from ltood.workflows.score_files import score_files
-
-    from .terminal import RowPrinter, draw, finish, hint, resumable, showing_progress
 
     loaded, options = ltood.load(model, device), ltood.Options(keep, prior, top, coverage, views)
     with resumable("--resume" if out else None), showing_progress(bars=out is not None or prior == "estimate"):
@@ -59,11 +58,8 @@ def evaluate(
     """Measure a model on labelled test images."""
     from ltood.reports.measures import evaluation_report
 
-    from .terminal import finish, publish, showing_progress
-
-    with showing_progress():
-        loaded = ltood.load(model, device)
-        result = loaded.evaluate(data, ood or [], keep=keep, prior=prior, top=top, coverage=coverage, views=views)
+    loaded = ltood.load(model, device)
+    result = loaded.evaluate(data, ood or [], keep=keep, prior=prior, top=top, coverage=coverage, views=views)
     publish(f"{model.name} on {data.name}", evaluation_report(result), html, markdown, json, result.model_dump())
     finish(result.unreadable)
 
@@ -79,8 +75,6 @@ def report(
     """Show a model or saved results."""
     from ltood.reports.saved import report_on
 
-    from .terminal import publish
-
     blocks, figures = report_on(source)
     publish(f"Report on {source.name}", blocks, html, markdown, json, figures)
 
@@ -91,8 +85,5 @@ def export(
     keep: o.Keep = DEFAULT_KEEP,
 ) -> None:
     """Write a model, gate included, as one ONNX file."""
-    from .terminal import say, showing_progress
-
-    with showing_progress():
-        ltood.export_onnx(ltood.load(model, "cpu"), out, keep=keep)
+    ltood.export_onnx(ltood.load(model, "cpu"), out, keep=keep)
     say(f"Wrote {out}. Its metadata holds the class names and the resizing rule.")

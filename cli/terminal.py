@@ -83,17 +83,19 @@ def showing_progress(bars: bool = True) -> Iterator[None]:
             console.print(Text(printable(text), "yellow" if event.warning else "dim"), soft_wrap=True)
             return
         if event.task not in tasks:
+            if not display.disable:
+                display.start()
             tasks[event.task] = display.add_task(printable(event.task), total=event.total, completed=event.done)
         display.update(tasks[event.task], completed=event.done)
         if event.finished:
             display.remove_task(tasks.pop(event.task))
+            if not tasks and not display.disable:  # results may follow
+                display.stop()
         elif not console.is_terminal and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
             task, logged = next(task for task in display.tasks if task.id == tasks[event.task]), time.monotonic()
             pace = f"{task.speed or 0:.1f}/s, {task.time_remaining or 0:.0f} s left"
             console.print(f"{task.description}: {event.done}/{event.total}, {pace}")
 
-    if not display.disable:
-        display.start()
     try:
         with events.listening(listen):
             yield

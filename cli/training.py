@@ -9,6 +9,7 @@ import typer
 import ltood
 
 from . import options as o
+from .terminal import draw, finish, hint, publish, resumable
 
 if TYPE_CHECKING:
     from ltood.inference.model import Model
@@ -28,10 +29,7 @@ def demo(out: Annotated[Path, typer.Option(help="The folder for its images and m
     from ltood.reports.measures import evaluation_report
     from ltood.workflows import demo as digits
 
-    from .terminal import draw, hint, showing_progress
-
-    with showing_progress():
-        result = digits.run(out)
+    result = digits.run(out)
     draw(evaluation_report(result))
     hint("score", out / "model", out / "unknown")
 
@@ -49,10 +47,8 @@ def train(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Train a model on labelled images."""
-    from .terminal import resumable, showing_progress
-
     changes = o.pairs(settings)
-    with resumable(), showing_progress():
+    with resumable():
         model = ltood.train(
             data,
             out,
@@ -72,24 +68,14 @@ def stage2(
     model: o.ModelFolder, data: TrainingImages = None, settings: o.Settings = None, device: o.Device = None
 ) -> None:
     """Fit a model's classifier again, or another one with --set classifier=NAME."""
-    from .terminal import showing_progress
-
-    changes = o.pairs(settings)
-    with showing_progress():
-        changed = ltood.stage2(model, data, settings=changes, device=device)
-    _announce(changed, model)
+    _announce(ltood.stage2(model, data, settings=o.pairs(settings), device=device), model)
 
 
 def index(
     model: o.ModelFolder, data: TrainingImages = None, settings: o.Settings = None, device: o.Device = None
 ) -> None:
     """Build a model's index again, or switch its OOD score with --set score=NAME."""
-    from .terminal import showing_progress
-
-    changes = o.pairs(settings)
-    with showing_progress():
-        changed = ltood.index(model, data, settings=changes, device=device)
-    _announce(changed, model)
+    _announce(ltood.index(model, data, settings=o.pairs(settings), device=device), model)
 
 
 def calibrate(
@@ -98,22 +84,14 @@ def calibrate(
     device: o.Device = None,
 ) -> None:
     """Set the threshold and confidence again, for instance for a new camera or site."""
-    from .terminal import showing_progress
-
-    with showing_progress():
-        changed = ltood.calibrate(model, data, device=device)
-    _announce(changed, model)
+    _announce(ltood.calibrate(model, data, device=device), model)
 
 
 def add(
     model: o.ModelFolder, data: o.Data, out: o.NewModel, overwrite: o.Overwrite = False, device: o.Device = None
 ) -> None:
     """Teach a model new classes, or more images of old ones, without its training images."""
-    from .terminal import showing_progress
-
-    with showing_progress():
-        extended = ltood.add(model, data, out, overwrite=overwrite, device=device)
-    _announce(extended, out)
+    _announce(ltood.add(model, data, out, overwrite=overwrite, device=device), out)
 
 
 def ensemble(
@@ -125,11 +103,7 @@ def ensemble(
     device: o.Device = None,
 ) -> None:
     """Join several models into one."""
-    from .terminal import showing_progress
-
-    with showing_progress():
-        joined = ltood.ensemble(models, out, val=val, vote=vote.value, overwrite=overwrite, device=device)
-    _announce(joined, out)
+    _announce(ltood.ensemble(models, out, val=val, vote=vote.value, overwrite=overwrite, device=device), out)
 
 
 def compare(
@@ -145,15 +119,13 @@ def compare(
     device: o.Device = None,
 ) -> None:
     """Train variants on one split and rank them."""
-    from .terminal import finish, publish, resumable, showing_progress
-
     values = {
         key: list(dict.fromkeys(map(str.strip, text.split(",")))) for key, text in o.pairs(vary, "--vary").items()
     }
     changes = o.pairs(settings)
     from ltood.reports.measures import comparison_report
 
-    with resumable(flag=None), showing_progress():
+    with resumable(flag=None):
         result = ltood.compare(
             data,
             values,
@@ -171,8 +143,6 @@ def compare(
 
 def _announce(model: "Model", folder: Path) -> None:
     from ltood.reports.measures import model_summary
-
-    from .terminal import draw, finish, hint
 
     draw(model_summary(model))
     hint("score", folder, "IMAGES", "--out", "scores.csv")
