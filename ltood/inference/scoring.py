@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import tee
@@ -24,7 +24,7 @@ from ltood.inference.verdicts import Options, Result, result_from_json
 from ltood.network.trunk import Encoded
 from ltood.system import distributed
 from ltood.system.device import explaining_memory
-from ltood.system.streams import batched
+from ltood.system.streams import batched, bursts
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Judged:
     result: Result
     probabilities: np.ndarray | None = None
     digest: str = ""
-    features: np.ndarray | None = None  # of a rejected image: see Predictor.description
+    features: np.ndarray | None = None  # of a rejected image, or of all with `label_all`: see Predictor.description
 
 
 class Scoring:
@@ -62,6 +62,7 @@ class Scoring:
             self.mix = model.counts / model.counts.sum()
         elif options.prior not in priors.NAMED:
             self.mix = priors.given_mix(options.prior, model.classes)
+        self.online = priors.OnlineMix(len(model.classes))
         self.expected_counts = np.zeros(len(model.classes))  # of accepted images, summed over their probabilities
 
     def run(self, sources: Iterable[Source]) -> Iterator[Result]:
@@ -70,17 +71,31 @@ class Scoring:
     def judge(self, sources: Iterable[Source]) -> Iterator[Judged]:
         return distributed.spread(self._judge_share, sources)
 
+    def judge_promptly(self, sources: Iterable[Source]) -> Iterator[Judged]:
+        """As `judge`, for inputs that arrive over time: each is answered without waiting for the next."""
+        if distributed.size() > 1:  # the processes must agree on their shares, which pauses would upset
+            yield from self.judge(sources)
+            return
+        with closing(bursts(sources)) as stretches:
+            for stretch in stretches:
+                yield from self._judge_share(stretch)
+
     def _judge_share(self, sources: Iterable[Source]) -> Iterator[Judged]:
+        with explaining_memory(), closing(self.encode(sources)) as chunks:
+            for chunk in chunks:
+                yield from self.judge_encoded(chunk)
+
+    def encode(self, sources: Iterable[Source]) -> Generator[list[tuple[Encoded, ...]], None, None]:
+        """The trunks' part of the work, in chunks for `judge_encoded`. Several threads may be in it at once."""
         predictors, views = self.model.predictors, self.options.views
         paths = (os.fspath(source) if isinstance(source, os.PathLike) else source for source in sources)
-        with explaining_memory(), ExitStack() as stack:
+        with ExitStack() as stack:
             streams = [
                 stack.enter_context(closing(predictor.trunk.encode(copy, views, self.cached)))
                 for predictor, copy in zip(predictors, tee(paths, len(predictors)))
             ]
             light = all(predictor.trunk.gives_features for predictor in predictors)
-            for chunk in batched(zip(*streams), 64 if light else max(1, 64 // views)):
-                yield from self.judge_encoded(chunk)
+            yield from batched(zip(*streams), 64 if light else max(1, 64 // views))
 
     @torch.no_grad()
     def judge_encoded(self, chunk: list[tuple[Encoded, ...]]) -> list[Judged]:
@@ -108,7 +123,7 @@ class Scoring:
             status: Literal["known", "unknown"] = "unknown" if unknown else "known"
             verdicts[row].result = replace(verdicts[row].result, status=status, ood_score=score, p_value=p_value)
         features = model.predictors[0].description(outputs[0]).cpu().numpy()
-        for number in np.flatnonzero(rejected):
+        for number in np.flatnonzero(rejected | self.label_all):
             verdicts[rows[number]].features = features[number].copy()
         named = np.flatnonzero(~rejected | self.label_all)
         if len(named):
@@ -133,12 +148,11 @@ class Scoring:
     def label(self, stream: Iterable[Judged]) -> Iterator[Judged]:
         """Apply the prior and name the images. Only accepted ones inform an adaptive prior."""
         classes, prior = self.model.classes, self.options.prior
-        online = priors.OnlineMix(len(classes))
         for judged in self._after_estimating(stream) if prior == "estimate" else stream:
             chances, accepted = judged.probabilities, judged.result.status == "known"
             if chances is not None:
                 if prior == "online":
-                    chances = online.adjust(chances, learn=accepted)
+                    chances = self.online.adjust(chances, learn=accepted)
                 elif self.mix is not None:
                     chances = priors.adjust(chances, self.mix)
                 self.expected_counts += chances * accepted
@@ -172,3 +186,12 @@ class Scoring:
             for fields, named, digest in map(json.loads, verdicts):
                 chances = np.frombuffer(files[fields["status"]].read(4 * width), np.float32) if named else None
                 yield Judged(result_from_json(fields), chances, digest)
+
+
+def endless_scoring(model: Recognizer, options: Options) -> Scoring:
+    """For a run with no last image."""
+    if options.prior == "estimate":
+        raise LtoodError("--prior estimate needs all the images before it can name one; use --prior online")
+    scoring = Scoring(model, options)
+    model.calibration.warn_if_short(options.keep)
+    return scoring
