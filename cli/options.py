@@ -1,15 +1,23 @@
 """Arguments and options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-Data = Annotated[Path, typer.Argument(help="A folder of class folders, or a CSV file with path,label columns.")]
+from ltood.data.selection import selecting
+
+Data = Annotated[Path, typer.Argument(help="A folder of class folders, or a CSV or .xlsx table of files and labels.")]
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder written by ltood train.")]
 Images = Annotated[list[str], typer.Argument(help="Image files, or folders to search.")]
 NewModel = Annotated[Path, typer.Option(help="The folder for the new model.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model that is already there.")]
+OverwriteFile = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a file that is not an earlier output of this kind.")
+]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default, a GPU if there is one.")]
 Recipe = Annotated[
     str | None,
@@ -31,6 +39,39 @@ Markdown = Annotated[Path | None, typer.Option(help="Also write the report to th
 Html = Annotated[Path | None, typer.Option(help="Also write the report, with pictures, to this HTML file.")]
 SortInto = Annotated[Path | None, typer.Option(help="Copy the images into subfolders of this folder.")]
 Link = Annotated[bool, typer.Option("--link", help="With --sort-into, make links instead of copies.")]
+Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB", help="Leave out matching files and folders. Repeat it for several.")
+]
+Columns = Annotated[
+    str | None, typer.Option(metavar="PATH,LABEL[,GROUP]", help="A label table's headings, where they leave doubt.")
+]
+Command = Callable[..., None]
+
+
+def reads_folders(command: Command) -> Command:
+    """Give a command --exclude."""
+    return _selecting(command, exclude=Exclude)
+
+
+def reads_labels(command: Command) -> Command:
+    """Give a command --exclude and --columns."""
+    return _selecting(command, exclude=Exclude, columns=Columns)
+
+
+def _selecting(command: Command, **options: Any) -> Command:
+    @wraps(command)
+    def run(**given: Any) -> None:
+        with selecting(**{name: given.pop(name) or () for name in options}):
+            command(**given)
+
+    own = inspect.signature(command)
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in options.items()
+    ]
+    run.__signature__ = own.replace(parameters=[*own.parameters.values(), *added])  # type: ignore[attr-defined]
+    run.__annotations__ = command.__annotations__ | options
+    return run
 
 
 def pairs(given: list[str] | None, option: str = "--set") -> dict[str, str]:

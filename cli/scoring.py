@@ -12,6 +12,7 @@ from . import options as o
 from .terminal import RowPrinter, draw, finish, hint, publish, resumable, say, showing_progress
 
 
+@o.reads_folders
 def score(
     model: o.ModelFolder,
     images: o.Images,
@@ -24,6 +25,7 @@ def score(
     sort_into: o.SortInto = None,
     link: o.Link = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted --out.")] = False,
+    overwrite: o.OverwriteFile = False,
     device: o.Device = None,
 ) -> None:
     """Name each image, or mark it unknown."""
@@ -34,13 +36,16 @@ def score(
 
     loaded, options = ltood.load(model, device), ltood.Options(keep, prior, top, coverage, views)
     with resumable("--resume" if out else None), showing_progress(bars=out is not None or prior == "estimate"):
-        tally = score_files(loaded, images, options, out, resume, sort_into, link, RowPrinter(loaded.classes))
+        tally = score_files(
+            loaded, images, options, out, resume, sort_into, link, RowPrinter(loaded.classes), overwrite
+        )
     draw(score_summary(tally))
     if out:
         hint("report", out, "--html", "scores.html")
     finish(tally.statuses["error"])
 
 
+@o.reads_labels
 def evaluate(
     model: o.ModelFolder,
     data: o.Data,
@@ -53,14 +58,17 @@ def evaluate(
     json: o.Json = None,
     markdown: o.Markdown = None,
     html: o.Html = None,
+    overwrite: o.OverwriteFile = False,
     device: o.Device = None,
 ) -> None:
     """Measure a model on labelled test images."""
     from ltood.reports.measures import evaluation_report
+    from ltood.storage.outputs import EVALUATION, MARKDOWN, PAGE, claimed
 
-    loaded = ltood.load(model, device)
-    result = loaded.evaluate(data, ood or [], keep=keep, prior=prior, top=top, coverage=coverage, views=views)
-    publish(f"{model.name} on {data.name}", evaluation_report(result), html, markdown, json, result.model_dump())
+    with claimed({EVALUATION: json, MARKDOWN: markdown, PAGE: html}, [data, prior, *(ood or [])], overwrite):
+        loaded = ltood.load(model, device)
+        result = loaded.evaluate(data, ood or [], keep=keep, prior=prior, top=top, coverage=coverage, views=views)
+        publish(f"{model.name} on {data.name}", evaluation_report(result), html, markdown, json, result.model_dump())
     finish(result.unreadable)
 
 
@@ -71,19 +79,23 @@ def report(
     json: o.Json = None,
     markdown: o.Markdown = None,
     html: o.Html = None,
+    overwrite: o.OverwriteFile = False,
 ) -> None:
     """Show a model or saved results."""
     from ltood.reports.saved import report_on
+    from ltood.storage.outputs import FIGURES, MARKDOWN, PAGE, claimed
 
-    blocks, figures = report_on(source)
-    publish(f"Report on {source.name}", blocks, html, markdown, json, figures)
+    with claimed({FIGURES: json, MARKDOWN: markdown, PAGE: html}, [source], overwrite):
+        blocks, figures = report_on(source)
+        publish(f"Report on {source.name}", blocks, html, markdown, json, figures)
 
 
 def export(
     model: o.ModelFolder,
     out: Annotated[Path, typer.Option(help="The .onnx file to write.")],
     keep: o.Keep = DEFAULT_KEEP,
+    overwrite: o.OverwriteFile = False,
 ) -> None:
     """Write a model, gate included, as one ONNX file."""
-    ltood.export_onnx(ltood.load(model, "cpu"), out, keep=keep)
-    say(f"Wrote {out}. Its metadata holds the class names and the resizing rule.")
+    ltood.export_onnx(ltood.load(model, "cpu"), out, keep=keep, overwrite=overwrite)
+    say(f"Wrote {out}. Its metadata holds the class names and the rules for resizing and intensity.")

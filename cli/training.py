@@ -34,6 +34,7 @@ def demo(out: Annotated[Path, typer.Option(help="The folder for its images and m
     hint("score", out / "model", out / "unknown")
 
 
+@o.reads_labels
 def train(
     data: o.Data,
     out: o.NewModel,
@@ -64,6 +65,7 @@ def train(
     _announce(model, out)
 
 
+@o.reads_labels
 def stage2(
     model: o.ModelFolder, data: TrainingImages = None, settings: o.Settings = None, device: o.Device = None
 ) -> None:
@@ -71,6 +73,7 @@ def stage2(
     _announce(ltood.stage2(model, data, settings=o.pairs(settings), device=device), model)
 
 
+@o.reads_labels
 def index(
     model: o.ModelFolder, data: TrainingImages = None, settings: o.Settings = None, device: o.Device = None
 ) -> None:
@@ -78,6 +81,7 @@ def index(
     _announce(ltood.index(model, data, settings=o.pairs(settings), device=device), model)
 
 
+@o.reads_labels
 def calibrate(
     model: o.ModelFolder,
     data: Annotated[Path | None, typer.Argument(help="Labelled images that the model did not train on.")] = None,
@@ -87,6 +91,7 @@ def calibrate(
     _announce(ltood.calibrate(model, data, device=device), model)
 
 
+@o.reads_labels
 def add(
     model: o.ModelFolder, data: o.Data, out: o.NewModel, overwrite: o.Overwrite = False, device: o.Device = None
 ) -> None:
@@ -94,6 +99,7 @@ def add(
     _announce(ltood.add(model, data, out, overwrite=overwrite, device=device), out)
 
 
+@o.reads_labels
 def ensemble(
     models: Annotated[list[Path], typer.Argument(help="Two or more models with the same classes.")],
     out: o.NewModel,
@@ -106,6 +112,7 @@ def ensemble(
     _announce(ltood.ensemble(models, out, val=val, vote=vote.value, overwrite=overwrite, device=device), out)
 
 
+@o.reads_labels
 def compare(
     data: o.Data,
     vary: Annotated[list[str], typer.Option(metavar="KEY=A,B,C", help="Values to try. Several keys are crossed.")],
@@ -116,6 +123,7 @@ def compare(
     test: Annotated[Path | None, typer.Option(help="Labelled test images. They are reported, never ranked on.")] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Runs of each variant.")] = 1,
     json: o.Json = None,
+    overwrite: o.OverwriteFile = False,
     device: o.Device = None,
 ) -> None:
     """Train variants on one split and rank them."""
@@ -124,8 +132,12 @@ def compare(
     }
     changes = o.pairs(settings)
     from ltood.reports.measures import comparison_report
+    from ltood.storage.outputs import COMPARISON, claimed
 
-    with resumable(flag=None):
+    with (
+        resumable(flag=None),
+        claimed({COMPARISON: json}, [data, recipe, outliers, ood, test, *changes.values()], overwrite),
+    ):
         result = ltood.compare(
             data,
             values,
@@ -137,7 +149,7 @@ def compare(
             seeds=seeds,
             device=device,
         )
-    publish("Comparison", comparison_report(result), json_file=json, figures=result.model_dump())
+        publish("Comparison", comparison_report(result), json_file=json, figures=result.model_dump())
     finish(result.unreadable)
 
 

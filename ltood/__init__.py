@@ -12,6 +12,7 @@ __version__ = VERSION
 _HOMES = {
     "Model": "inference.model",
     "export_onnx": "workflows.export",
+    "selecting": "data.selection",
     "load": "workflows.running",
     **dict.fromkeys(("Options", "Result"), "inference.verdicts"),
     **dict.fromkeys(("calibrate", "index", "stage2"), "workflows.refit"),
@@ -19,6 +20,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:  # what editors see
+    from ltood.data.selection import selecting as selecting
     from ltood.inference.model import Model as Model
     from ltood.inference.verdicts import Options as Options
     from ltood.inference.verdicts import Result as Result

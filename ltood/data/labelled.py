@@ -1,19 +1,24 @@
-"""Labelled images, from a folder of class folders or from a CSV file."""
+"""Labelled images, from a folder of class folders or from a table."""
 
 import os
+import stat
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from ltood import events
-from ltood.data.files import StrPath, report_skipped, visible_names, walk
-from ltood.data.tables import clean_name, read_table
+from ltood.data.columns import read_label_rows
+from ltood.data.files import EXCLUDED, check_present, report_skipped, visible_names, walk
+from ltood.data.grids import Frame, TableSource, name_of
+from ltood.data.masks import check_no_masks
+from ltood.data.mistakes import check_not_splits
+from ltood.data.selection import selected
+from ltood.data.tables import clean_name
 from ltood.errors import LtoodError, some
 
-TRAIN_NAMES = {"train", "training"}
-TEST_NAMES = {"test", "testing", "val", "valid", "validation"}
+Labelled = TableSource  # or a folder of class folders
 
 
 class Example(NamedTuple):
@@ -22,36 +27,44 @@ class Example(NamedTuple):
     group: str = ""  # images of one patient, specimen or video stay on one side of every split
 
 
-def read_labelled(data: StrPath) -> list[Example]:
+def read_labelled(data: Labelled) -> list[Example]:
     """The examples in `data`, in an order that does not depend on how they were listed."""
-    source = Path(data)
-    if not source.exists():
-        raise LtoodError(f"no such file or folder: {source}; give a folder of class folders, or a CSV file")
-    examples = sorted(_from_folder(source) if source.is_dir() else _from_csv(source))
+    examples = sorted(listed_examples(data))
     if not examples:
-        raise LtoodError(f"no labelled images in {source}; give one folder of images per class, or path,label rows")
+        raise LtoodError(
+            f"no labelled images in {name_of(data)}; give one folder of images per class, or path,label rows"
+        )
+    check_no_masks((example.label, example.path) for example in examples)
     return examples
 
 
-def _from_folder(root: Path) -> Iterator[Example]:
-    names = visible_names(root)
-    folders = [name for name in names if (root / name).is_dir()]
-    _refuse_split_folders(root, folders)
-    skipped = Counter({"outside any class folder": len(names) - len(folders)})
+def listed_examples(data: Labelled) -> Iterable[Example]:
+    if isinstance(data, Frame):
+        return _from_table(data, Path())
+    if not isinstance(data, str | os.PathLike):
+        raise LtoodError(f"cannot read labels from a {type(data).__name__}; give a folder, a table or a data frame")
+    check_present([data], "give a folder of class folders, or a CSV file")
+    source = Path(data)
+    return _from_folder(source) if source.is_dir() else _from_table(source, source.parent)
+
+
+def _from_folder(root: Path) -> list[Example]:
+    listed = visible_names(root)
+    names = [name for name in listed if not selected().excludes(str(root / name))]
+    folders = [name for name in names if os.path.isdir(root / name)]
+    skipped = Counter({"outside any class folder": len(names) - len(folders), EXCLUDED: len(listed) - len(names)})
     places = {name: os.path.realpath(root / name) for name in folders}
     roots = {os.path.realpath(root), *places.values()}
-    empty = []
-    for name in folders:
-        if Path(os.path.realpath(root)).is_relative_to(places[name]):
-            continue  # a link back to the data folder
-        seen = _Seen(roots, places[name])
-        paths = list(walk(root / name, skipped, seen))
-        if not paths:
-            empty.append(name)
-        yield from (Example(clean_name(name) or name, path) for path in paths)
+    images = {
+        name: list(walk(root / name, skipped, _Seen(roots, places[name])))
+        for name in folders
+        if not Path(os.path.realpath(root)).is_relative_to(places[name])  # a link back to the data folder
+    }
+    check_not_splits(root, images)
     report_skipped(+skipped)
-    if empty:
+    if empty := [name for name, paths in images.items() if not paths]:
         events.warn(f"Left out class folders with no images: {some(empty)}.")
+    return [Example(clean_name(name) or name, path) for name, paths in images.items() for path in paths]
 
 
 class _Seen(set[str]):
@@ -64,20 +77,14 @@ class _Seen(set[str]):
         return super().__contains__(folder) or (folder in self.roots and folder != self.own)
 
 
-def _refuse_split_folders(root: Path, folders: list[str]) -> None:
-    """A class may be called 'train', so only a folder of folders, or nothing but split names, counts."""
-    lowered = {name.lower() for name in folders}
-    for train in (root / name for name in folders if name.lower() in TRAIN_NAMES):
-        nested = any((train / name).is_dir() for name in visible_names(train))
-        if lowered <= TRAIN_NAMES | TEST_NAMES or (nested and lowered & TEST_NAMES):
-            raise LtoodError(f"{root} holds train and test splits, not classes; give one of them, such as {train}")
-
-
-def _from_csv(file: Path) -> Iterator[Example]:
+def _from_table(table: TableSource, folder: Path) -> Iterator[Example]:
     first_rows: dict[str, tuple[int, Example]] = {}
-    missing = []
-    for number, cells in read_table(file, ("path", "label"), ("group",)):
-        path = _locate(file.parent, cells["path"])
+    file, missing, selection = name_of(table), [], selected()
+    for number, cells in read_label_rows(table):
+        written = PurePath(cells["path"].replace("\\", "/"))
+        if selection.exclude and any(selection.excludes(str(part)) for part in (written, *written.parents)):
+            continue
+        path = _locate(folder, cells["path"])
         if path is None:
             missing.append(f"row {number} ({cells['path']})")
             continue
@@ -90,11 +97,21 @@ def _from_csv(file: Path) -> Iterator[Example]:
                     f"but '{getattr(first, field)}' in row {first_number}; keep one"
                 )
     if missing:
-        raise LtoodError(f"{file} names files that do not exist: {some(missing)}; paths are relative to the CSV file")
+        raise LtoodError(
+            f"{file} names files that do not exist: {some(missing)}; paths are relative to {folder.absolute()}"
+        )
     return (example for _, example in first_rows.values())
 
 
 def _locate(folder: Path, written: str) -> str | None:
     slashed = written.replace("\\", "/")
     spellings = (written, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
-    return next((str(folder / spelling) for spelling in spellings if os.path.isfile(folder / spelling)), None)
+    for path in (str(folder / spelling) for spelling in spellings):
+        try:
+            if stat.S_ISREG(os.stat(path).st_mode):
+                return path
+        except PermissionError:
+            return path  # to be reported as unreadable, with that cause
+        except (OSError, ValueError):
+            continue
+    return None

@@ -3,6 +3,8 @@
 import numpy as np
 from PIL import Image
 
+from ltood.data.decoders import room_for
+
 RULES = {
     "squash": "Resize to size x size with Pillow's bicubic filter.",
     "pad": (
@@ -41,4 +43,5 @@ def _crop(image: Image.Image, left: float, top: float, side: float) -> Image.Ima
     if side == 1:
         return image
     x, y = int(left * image.width), int(top * image.height)
-    return image.crop((x, y, x + max(1, round(side * image.width)), y + max(1, round(side * image.height))))
+    with room_for(*image.size):  # Pillow checks its pixel limit here too
+        return image.crop((x, y, x + max(1, round(side * image.width)), y + max(1, round(side * image.height))))

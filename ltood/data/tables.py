@@ -1,15 +1,18 @@
-"""Reading CSV files as spreadsheets save them."""
+"""Reading tables as spreadsheets save them."""
 
-import csv
-import io
+import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 
-from ltood.errors import LtoodError
+from ltood.data.grids import Grid, TableSource, grids_of, name_of
+from ltood.errors import LtoodError, some
 
-DELIMITERS = ",;\t"
 HEADER_WITHIN = 50  # rows
+FORMULA_ERROR = re.compile(r"#(N/A|N/B|N/D|NV|[¡¿]?[A-Z][A-Z/0]+[!?])|Err:\d{3}")
+THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+Rows = Iterator[tuple[int, dict[str, str]]]
 
 
 def clean_name(name: str) -> str:
@@ -18,46 +21,88 @@ def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 
-def read_table(
-    file: Path, required: Sequence[str], optional: Sequence[str] = ()
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's number and its cells under the wanted headings. Cells stay text; required ones are never empty."""
+def headings(row: Sequence[str]) -> list[str]:
+    return [clean_name(cell).casefold() for cell in row]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    grid: Grid
+    header_row: int  # counted from 0
+    header: list[str]  # in lower case
+
+    def rows(self, required: Sequence[str], optional: Sequence[str] = ()) -> Rows:
+        """Each row's number and its cells under these headings. Cells stay text; required ones are never empty."""
+        columns = {name: self.header.index(name) for name in (*required, *optional) if name in self.header}
+        if repeated := [name for name in columns if self.header.count(name) > 1]:
+            raise LtoodError(f"{self.name} has two columns named '{repeated[0]}'; remove or rename one")
+        for number, row in islice(enumerate(self.grid.rows(), self.grid.first_number), self.header_row + 1, None):
+            if not "".join(row).strip() or (headings(row[:1]) == self.header[:1] and headings(row) == self.header):
+                continue
+            place = f"{self.name}, row {number}"
+            if self.grid.delimiter and "".join(row[len(self.header) :]).strip():
+                raise LtoodError(f"{place}: more cells than headings; quote text that holds {self.grid.delimiter!r}")
+            cells = {name: row[column].strip() if column < len(row) else "" for name, column in columns.items()}
+            for name in required:
+                if not cells[name]:
+                    raise LtoodError(f"{place}: the {name} is empty; fill it in or remove the row")
+                if "\n" in cells[name]:
+                    raise LtoodError(f"{place}: the {name} holds a line break; is a quote left open?")
+            for name, cell in cells.items():
+                if FORMULA_ERROR.fullmatch(cell):
+                    raise LtoodError(f"{place}: the {name} is {cell}, a formula's error; correct it or remove the row")
+            yield number, cells
+
+    def numbers(self, cells: Mapping[int, str]) -> list[float]:
+        """One column, by row number. 1,200 counts as decimals only if another cell uses that mark for them."""
+        unsure = {number: cell for number, cell in cells.items() if THOUSANDS_OR_DECIMALS.fullmatch(cell)}
+        marks = {mark for number, cell in cells.items() for mark in ".," if mark in cell and number not in unsure}
+        if self.grid.delimiter != ";" and "," not in marks:
+            marks.add(".")
+        for number, cell in unsure.items():
+            if cell[-4] not in marks:
+                whole = cell.replace(cell[-4], "")
+                raise LtoodError(f"{self.name}, row {number}: '{cell}' can be read two ways; write {whole} or {cell}0")
+        return [to_number(cell, f"{self.name}, row {number}") for number, cell in cells.items()]
+
+
+def to_number(cell: str, place: str) -> float:
+    """With a decimal point or a decimal comma."""
     try:
-        text = file.read_text(encoding="utf-8-sig")
-        delimiter, header_number, header = _find_header(file, text, required)
-        rows = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
-    except UnicodeDecodeError as error:
-        raise LtoodError(f"{file} is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    except (OSError, csv.Error) as error:
-        raise LtoodError(f"cannot read {file}: {getattr(error, 'strerror', error)}") from error
-    columns = {name: header.index(name) for name in (*required, *optional) if name in header}
-    if repeated := [name for name in columns if header.count(name) > 1]:
-        raise LtoodError(f"{file} has two columns named '{repeated[0]}'; remove or rename one")
-    for number, row in enumerate(rows[header_number:], header_number + 1):
-        if not "".join(row).strip() or _headings(row) == header:
-            continue
-        if "".join(row[len(header) :]).strip():
-            raise LtoodError(f"{file}, row {number}: more cells than headings; quote text that holds {delimiter!r}")
-        cells = {name: row[column].strip() if column < len(row) else "" for name, column in columns.items()}
-        for name in required:
-            if not cells[name]:
-                raise LtoodError(f"{file}, row {number}: the {name} is empty; fill it in or remove the row")
-            if "\n" in cells[name]:
-                raise LtoodError(f"{file}, row {number}: the {name} holds a line break; is a quote left open?")
-        yield number, cells
+        return float(cell.replace(",", "."))
+    except ValueError:
+        raise LtoodError(f"{place}: '{cell}' is not a plain number; write it like 0.25 or 1200") from None
 
 
-def _headings(row: list[str]) -> list[str]:
-    return [cell.strip().casefold() for cell in row]
+def possible_tables(source: TableSource, errors: str = "strict") -> list[Table]:
+    """The table as it would be with each of its first rows as the header."""
+    return [
+        Table(name_of(source), grid, number, headings(row))
+        for grid in grids_of(source, errors)
+        for number, row in enumerate(islice(grid.rows(), HEADER_WITHIN if grid.first_number > 0 else 1))
+        if "".join(row).strip()
+    ]
 
 
-def _find_header(file: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
-    for delimiter in DELIMITERS:
-        rows = csv.reader(io.StringIO(text[:100_000]), delimiter=delimiter, skipinitialspace=True)
-        for number, row in zip(range(1, HEADER_WITHIN + 1), rows):
-            if set(required) <= set(_headings(row)):
-                return delimiter, number, _headings(row)
+def with_headings(tables: Sequence[Table], required: Sequence[str]) -> Table | None:
+    return next((table for table in tables if set(required) <= set(table.header)), None)
+
+
+def columns_found(tables: Sequence[Table]) -> str:
+    widest = max((list(filter(None, table.header)) for table in tables), key=len, default=[])
+    return some((f"'{name[:40]}'" for name in widest), 12) or "nothing"
+
+
+def open_table(source: TableSource, required: Sequence[str], errors: str = "strict") -> Table:
+    tables = possible_tables(source, errors)
+    if table := with_headings(tables, required):
+        return table
     raise LtoodError(
-        f"{file} has no header row with the columns {' and '.join(required)}, "
-        "separated by commas, semicolons or tabs; add one"
+        f"{name_of(source)} has no header row with the columns {', '.join(required)}, separated by commas, "
+        f"semicolons or tabs (found {columns_found(tables)}); add or correct it"
     )
+
+
+def read_table(source: TableSource, required: Sequence[str], optional: Sequence[str] = ()) -> Rows:
+    return open_table(source, required).rows(required, optional)

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from ltood import events
 from ltood.data.files import ImageFiles, StrPath
-from ltood.data.labelled import read_labelled
+from ltood.data.grids import name_of
+from ltood.data.labelled import Labelled, read_labelled
 from ltood.errors import LtoodError, some
 from ltood.gate.rates import DEFAULT_KEEP
 from ltood.inference import metrics
@@ -99,7 +100,7 @@ class Evaluation(BaseModel):
     unreadable: dict[str, str] = {}
 
 
-def evaluate(model: Recognizer, data: StrPath, ood: Sequence[StrPath], options: Options) -> Evaluation:
+def evaluate(model: Recognizer, data: Labelled, ood: Sequence[StrPath], options: Options) -> Evaluation:
     scoring = Scoring(model, options, cached=True, label_all=True)
     gate_only = Scoring(model, Options(options.keep), cached=True)
     numbers = {name: number for number, name in enumerate(model.classes)}
@@ -109,7 +110,7 @@ def evaluate(model: Recognizer, data: StrPath, ood: Sequence[StrPath], options: 
     known = [examples[row] for row in order if examples[row].label in numbers]
     if not known:
         raise LtoodError(
-            f"no class in {data} is one of the model's ({some(model.classes)}); classes are matched by name"
+            f"no class in {name_of(data)} is one of the model's ({some(model.classes)}); classes are matched by name"
         )
     names = [Path(folder).resolve().name for folder in ood]
     unknown_paths: dict[str, ImageFiles | list[str]] = {
@@ -141,7 +142,7 @@ def evaluate(model: Recognizer, data: StrPath, ood: Sequence[StrPath], options: 
         model,
         options,
         labels,
-        _readable(results, str(data)),
+        _readable(results, name_of(data)),
         {name: _readable(part, name) for name, part in unknown.items()},
     )
     evaluation.unreadable = unreadable

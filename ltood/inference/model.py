@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
 from ltood import events
+from ltood.data.columns import paths_in
 from ltood.data.files import ImageFiles, StrPath
-from ltood.data.images import Source
+from ltood.data.grids import Frame
+from ltood.data.images import Source, snapshot
+from ltood.data.labelled import Labelled
 from ltood.errors import LtoodError, UnreadableImage
 from ltood.gate.rates import DEFAULT_KEEP
 from ltood.inference.evaluation import Evaluation, evaluate
@@ -19,7 +23,8 @@ from ltood.inference.scoring import Scoring
 from ltood.inference.verdicts import Options, Result
 from ltood.system.streams import batched
 
-Images = Source | Iterable[Source]
+Images = Source | Iterable[Source] | Frame
+ENCODED = bytes | bytearray | memoryview
 
 
 class Model(Recognizer):
@@ -46,7 +51,7 @@ class Model(Recognizer):
 
     def evaluate(
         self,
-        data: StrPath,
+        data: Labelled,
         ood: StrPath | Sequence[StrPath] = (),
         *,
         keep: float = DEFAULT_KEEP,
@@ -78,12 +83,25 @@ class Model(Recognizer):
 
 
 def each(images: Images) -> Iterator[Source]:
-    """The inputs one by one, with folders opened up."""
-    single = isinstance(images, str | os.PathLike | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4)
-    for image in [images] if single else images:  # type: ignore[union-attr]
+    """The inputs one by one, with folders opened up. Each is taken as it is now, since an iterator may reuse it."""
+    for image in listed(images):
         if isinstance(image, str | os.PathLike):
-            yield from ImageFiles([image]) if os.path.isdir(image) else [os.fspath(image)]
-        elif isinstance(image, Image.Image | np.ndarray):
-            yield image
+            yield from ImageFiles([image]) if os.path.isdir(image) else [str(os.fspath(image))]
+        elif isinstance(image, Image.Image):
+            yield snapshot(image)
+        elif isinstance(image, np.ndarray):
+            yield image.copy()
+        elif isinstance(image, ENCODED):
+            yield bytes(image)
         else:
-            raise LtoodError(f"cannot score a {type(image).__name__}; give paths, PIL images or NumPy arrays")
+            raise LtoodError(f"cannot score a {type(image).__name__}; give paths, bytes, PIL images or NumPy arrays")
+
+
+def listed(images: Images) -> Iterable[Any]:
+    """One input, or a collection of any kind, as an iterable."""
+    if isinstance(images, Frame):
+        return paths_in(images)
+    if isinstance(images, np.ndarray):
+        return images.ravel() if images.dtype.kind in "OUT" else images if images.ndim == 4 else [images]
+    single = isinstance(images, str | Image.Image | ENCODED) or not isinstance(images, Iterable)
+    return [images] if single else images  # type: ignore[return-value]

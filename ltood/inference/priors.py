@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ltood.data.files import StrPath
-from ltood.data.tables import clean_name, read_table
+from ltood.data.tables import clean_name, open_table
 from ltood.errors import LtoodError, nearest, some
 
 Prior = StrPath | Mapping[str, float]
@@ -58,7 +58,7 @@ class OnlineMix:
 
 
 def given_mix(prior: Prior, classes: Sequence[str]) -> np.ndarray:
-    """The mix in a mapping, or in a CSV file of label,weight rows."""
+    """The mix in a mapping, or in a table of label,weight rows."""
     name = "the prior" if isinstance(prior, Mapping) else str(prior)
     weights = {clean_name(key): value for key, value in prior.items()} if isinstance(prior, Mapping) else _read(prior)
     faults = {
@@ -81,14 +81,9 @@ def _read(file: StrPath) -> dict[str, float]:
         raise LtoodError(
             f"the prior '{file}' is not a file or one of {some(NAMED)}; did you mean '{nearest(file, NAMED)}'?"
         )
-    weights: dict[str, float] = {}
-    for number, cells in read_table(Path(file), ("label", "weight")):
-        if (label := clean_name(cells["label"])) in weights:
+    table, labels, weights = open_table(file, ("label", "weight")), dict[str, int](), {}
+    for number, cells in table.rows(("label", "weight")):
+        if labels.setdefault(label := clean_name(cells["label"]), number) != number:
             raise LtoodError(f"{file}, row {number}: '{label}' has a weight already; keep one")
-        try:
-            weights[label] = float(cells["weight"])
-        except ValueError:
-            raise LtoodError(
-                f"{file}, row {number}: '{cells['weight']}' is not a plain number; write it like 0.25 or 1200"
-            ) from None
-    return weights
+        weights[number] = cells["weight"]
+    return dict(zip(labels, table.numbers(weights)))

@@ -13,6 +13,7 @@ import torch
 
 from ltood.config import Config
 from ltood.data.encoded import EncodedSet
+from ltood.data.images import Decoding
 from ltood.data.labelled import Example
 from ltood.errors import LtoodError, first_line
 from ltood.gate.calibration import Calibration
@@ -53,7 +54,7 @@ def save_model(model: Model, folder: Path) -> None:
             {name: getattr(member.record, name) for name in RECORD_KEYS}
             | {"config": predictor.config.model_dump(), "temperature": predictor.softening, "vit": predictor.trunk.vit}
             | {"width": predictor.branches.main.width, "searches": list(predictor.index.searches)}
-            | {"probes": len(member.fold_branches)}
+            | {"probes": len(member.fold_branches), "decoding": predictor.trunk.decoding.to_json()}
         )
     manifest = {key: getattr(model, name) for name, key in MODEL_KEYS.items()}
     write_folder(folder, {"written_by": VERSION, **manifest, "members": members}, files)
@@ -119,7 +120,7 @@ def _load_member(
         for name, part in json.loads(read("images.json")).items()
     }
     kind = FeatureTrunk if state else PixelTrunk
-    trunk = kind(config, device, state, entry["vit"] and VitShape(*entry["vit"]))
+    trunk = kind(config, device, state, entry["vit"] and VitShape(*entry["vit"]), Decoding.from_json(entry["decoding"]))
     weights = {name.replace("head.index.", "index."): value for name, value in weights.items()}  # formats 1 and 2
 
     def filled(module: M, name: str) -> M:

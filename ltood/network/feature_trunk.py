@@ -16,7 +16,7 @@ from torch import Tensor
 from ltood import events
 from ltood.config import Config
 from ltood.data.cache import FeatureCache
-from ltood.data.images import Source, file_digest
+from ltood.data.images import UNLEARNED, Decoding, Source, file_digest
 from ltood.data.store import Inputs
 from ltood.errors import UnreadableImage
 from ltood.network.backbone import Backbone, create_backbone
@@ -37,9 +37,11 @@ class FeatureTrunk(Trunk):
     gives_features = True
 
     @classmethod
-    def of(cls, backbone: Backbone, config: Config, device: torch.device) -> "FeatureTrunk":
+    def of(
+        cls, backbone: Backbone, config: Config, device: torch.device, decoding: Decoding = UNLEARNED
+    ) -> "FeatureTrunk":
         state = {name: weight.contiguous() for name, weight in backbone.cpu().state_dict().items()}
-        return cls(config, device, state, plain_vit_shape(backbone, config.image_size))
+        return cls(config, device, state, plain_vit_shape(backbone, config.image_size), decoding)
 
     def module(self) -> Backbone:
         with torch.random.fork_rng(devices=[]):
@@ -128,6 +130,8 @@ class FeatureTrunk(Trunk):
         config = self.config
         settings = (PIPELINE_VERSION, PIL.__version__, config.backbone, config.image_size, config.resize)
         digest = hashlib.sha256(repr((*settings, self.device.type, self._dtype)).encode())
+        if self.decoding != UNLEARNED:
+            digest.update(repr(self.decoding).encode())
         for name in sorted(self.state):
             digest.update(self.state[name].numpy().tobytes())
         return digest.digest()

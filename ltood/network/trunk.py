@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from ltood import events
 from ltood.config import Config
 from ltood.data.encoded import EncodedSet, Unreadable
-from ltood.data.images import Source, read_image
+from ltood.data.images import UNLEARNED, Decoding, Source, read_image
 from ltood.data.labelled import Example
 from ltood.data.resizing import to_views
 from ltood.data.store import ImageStore, Inputs
@@ -49,9 +49,15 @@ class Trunk(ABC):
     gives_features: ClassVar[bool]  # or else pixels, which a model does not store
 
     def __init__(
-        self, config: Config, device: torch.device, state: Mapping[str, Tensor] = {}, vit: VitShape | None = None
+        self,
+        config: Config,
+        device: torch.device,
+        state: Mapping[str, Tensor] = {},
+        vit: VitShape | None = None,
+        decoding: Decoding = UNLEARNED,
     ) -> None:
         self.config, self.device, self.state, self.vit = config, device, dict(state), vit
+        self.decoding = decoding
 
     @abstractmethod
     def encode(self, sources: Iterable[Source], views: int = 1, cached: bool = False) -> Generator[Encoded, None, None]:
@@ -90,7 +96,7 @@ class Trunk(ABC):
 
     def _decode(self, source: Source, views: int) -> Encoded:
         try:
-            picture = read_image(source, self.config.image_size)
+            picture = read_image(source, self.config.image_size, self.decoding)
         except UnreadableImage as error:
             return Encoded(source, error=str(error), done=True)
         pixels = np.stack(to_views(picture.image, self.config.image_size, self.config.resize, views))

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from ltood.reports.blocks import Bars, Block, Table, Text, printable
 
+MARK = "<!-- ltood report -->"  # lets a later report replace this one
+
 
 def to_markdown(title: str, blocks: Iterable[Block]) -> str:
-    parts = [f"# {_escaped(title)}"]
+    parts = [f"# {_escaped(title)}", MARK]
     for block in blocks:
         if isinstance(block, Text):
             parts.append(_escaped(block.text))

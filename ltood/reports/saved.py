@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ltood.data.files import check_present
 from ltood.errors import LtoodError, first_line
 from ltood.inference.evaluation import Evaluation, held_out_evaluation
 from ltood.reports.blocks import Block
@@ -20,13 +21,12 @@ class Report(NamedTuple):
 
 
 def report_on(path: Path) -> Report:
+    check_present([path], "give a model, or a file from score, eval or compare")
     if path.is_dir():
         model = load(path, "cpu")
         figures = held_out_evaluation(model).model_dump() | {"unreadable": model.unreadable}
         return Report(model_report(model), figures | {"configs": [one.config.model_dump() for one in model.predictors]})
-    if not path.is_file():
-        raise LtoodError(f"no such file or folder: {path}; give a model, or a file from score, eval or compare")
-    if path.suffix.lower() in (".csv", *JSON_LINES):
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", *JSON_LINES):
         tally = Tally()
         for row in read_rows(path):
             tally.add(row)
@@ -38,5 +38,7 @@ def report_on(path: Path) -> Report:
 
             return Report(comparison_report(Comparison(**figures)), figures)
         return Report(evaluation_report(Evaluation(**figures)), figures)
+    except OSError as error:
+        raise LtoodError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError) as error:
         raise LtoodError(f"{path} is not a file that ltood eval or compare wrote ({first_line(error)})") from error

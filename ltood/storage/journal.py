@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ltood.storage.atomic import write_file
+from ltood.storage.atomic import write_file, writing
 
 
 class Journal:
@@ -34,8 +34,8 @@ class Journal:
 
     def extend(self, entries: Iterable[Mapping[str, Any]]) -> None:
         """Each entry is written as it arrives. A last line that a kill tore is dropped first."""
-        with open(self.file, "r+b") as file:
-            file.truncate(file.seek(sum(len(line) for line in file if line.endswith(b"\n"))))
-            for entry in entries:
+        with writing(self.file), open(self.file, "r+b") as file:
+            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+        for entry in entries:
+            with writing(self.file), open(self.file, "ab") as file:
                 file.write(f"{json.dumps(entry)}\n".encode())
-                file.flush()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ltood.data.tables import Rows, clean_name, open_table, to_number
 from ltood.errors import LtoodError, first_line
 from ltood.storage.atomic import replacing
 from ltood.storage.journal import Journal
@@ -16,6 +17,9 @@ Row = dict[str, Any]
 JSON_LINES = (".jsonl", ".ndjson")
 FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+READ_COLUMNS = ("path", "status", "label", "ood_score", "p_value", "error")
+NEEDED = {"known": ("label", "ood_score", "p_value"), "unknown": ("ood_score", "p_value"), "error": ()}
+RANGES = {"ood_score": (-1e30, 1e30), "p_value": (0, 1)}
 
 
 def write_csv(file: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
@@ -37,16 +41,47 @@ def _inert(column: str, value: Any) -> Any:
 
 
 def read_rows(file: Path) -> Iterator[Row]:
-    """The rows of a finished table."""
+    """The rows of a finished table, also after a spreadsheet has saved it again."""
+    for number, cells in _json_lines(file) if file.suffix.lower() in JSON_LINES else _cells(file):
+        place, status = f"{file}, row {number}", cells["status"].lower()
+        if status not in NEEDED:
+            raise LtoodError(f"{place}: the status is '{cells['status']}'; write known, unknown or error")
+        if empty := [name for name in NEEDED[status] if not cells[name]]:
+            raise LtoodError(f"{place}: the status is {status}, but {empty[0]} is empty; fill it in or remove the row")
+        row: Row = cells | {"status": status, "label": _unquoted(cells["label"]) if status == "known" else None}
+        for name, (least, most) in RANGES.items():
+            row[name] = None if status == "error" else to_number(cells[name], place)
+            if row[name] is not None and not least <= row[name] <= most:
+                raise LtoodError(f"{place}: {cells[name]} cannot be the {name}; score the images again")
+        yield row
+
+
+def _cells(file: Path) -> Rows:
+    table = open_table(file, READ_COLUMNS[:-1], errors="surrogateescape")
+    return ((number, {"error": ""} | cells) for number, cells in table.rows(["status"], READ_COLUMNS))
+
+
+def _json_lines(file: Path) -> Rows:
     try:
-        with open(file, newline="", encoding="utf-8-sig", errors="surrogateescape") as lines:
-            for row in map(json.loads, lines) if file.suffix.lower() in JSON_LINES else csv.DictReader(lines):
-                numbers = {
-                    name: None if row[name] in ("", None) else float(row[name]) for name in ("ood_score", "p_value")
-                }
-                yield {name: row[name] for name in ("path", "status", "label", "error")} | numbers
-    except (ValueError, KeyError, TypeError, csv.Error) as error:
-        raise LtoodError(f"{file} is not a table as ltood score wrote it ({first_line(error)})") from error
+        with open(file, encoding="utf-8-sig", errors="surrogateescape") as lines:
+            for number, line in enumerate(lines, 1):
+                if line.strip():
+                    row = json.loads(line)
+                    yield number, {name: "" if row[name] is None else str(row[name]) for name in READ_COLUMNS}
+    except OSError as error:
+        raise LtoodError(f"cannot read {file}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)
+        raise LtoodError(f"{file}, row {number}: not a row as ltood score writes it ({cause})") from error
+
+
+def _unquoted(label: str) -> str:
+    """The inverse of `_inert`."""
+    return clean_name(label[1:] if label.startswith("'") and FORMULA.match(label[1:]) else label)
+
+
+def unfinished_file(file: Path) -> Path:
+    return file.with_name(f"{file.name}.partial")
 
 
 class ResultFile:
@@ -56,7 +91,7 @@ class ResultFile:
         if file.suffix.lower() not in (".csv", *JSON_LINES) or file.is_dir():
             raise LtoodError(f"cannot tell the format of {file}; give --out a file name that ends in .csv or .jsonl")
         self.file, self.columns = file, columns
-        self.journal = Journal(file.with_name(f"{file.name}.partial"), identity)
+        self.journal = Journal(unfinished_file(file), identity)
         self.resuming = resume and self.journal.exists()
         if self.resuming and (changed := self.journal.changes()):
             raise LtoodError(f"cannot resume {file}: changed since then: {changed}; leave out --resume")

@@ -12,7 +12,9 @@ from ltood.config import Config
 from ltood.data.encoded import EncodedSet, Unreadable, unlabelled
 from ltood.data.files import ImageFiles, StrPath
 from ltood.data.images import file_digest
-from ltood.data.labelled import Example, read_labelled
+from ltood.data.intensity import learn_decoding
+from ltood.data.labelled import Example, Labelled, read_labelled
+from ltood.data.mistakes import check_spelling
 from ltood.data.store import Inputs
 from ltood.errors import LtoodError, UnreadableImage, some
 from ltood.network.backbone import create_backbone
@@ -43,10 +45,12 @@ class Listing:
     val: list[Example]
 
     @classmethod
-    def of(cls, data: StrPath, outliers: StrPath | None = None, val: StrPath | None = None) -> "Listing":
+    def of(cls, data: Labelled, outliers: StrPath | None = None, val: Labelled | None = None) -> "Listing":
         known = read_labelled(data)
         _check_classes(known)
-        return cls(known, unlabelled(ImageFiles([outliers])) if outliers else [], read_labelled(val) if val else [])
+        return cls(
+            known, unlabelled(ImageFiles([outliers])) if outliers else [], [] if val is None else read_labelled(val)
+        )
 
     def fingerprint(self) -> str:
         """Changes with any label, group or file content, and not when the folder moves."""
@@ -59,7 +63,10 @@ class Listing:
     def read(self, config: Config, device: torch.device, scratch: Path | None = None) -> Dataset:
         with seeded(0):  # a frozen random backbone is the same for every seed, and so are its cached features
             backbone = create_backbone(config)  # also when only pixels are wanted: a bad name must fail at once
-        trunk = FeatureTrunk.of(backbone, config, device) if config.frozen else PixelTrunk(config, device)
+        decoding = learn_decoding(self.known)
+        trunk: Trunk = PixelTrunk(config, device, decoding=decoding)
+        if config.frozen:
+            trunk = FeatureTrunk.of(backbone, config, device, decoding)
         unreadable: Unreadable = {}
         known = trunk.read(self.known, unreadable, "Reading images", scratch)
         _check_classes(known.examples)
@@ -94,6 +101,7 @@ def content_of(path: str) -> str:
 
 def _check_classes(examples: list[Example]) -> None:
     classes = Counter(example.label for example in examples)
+    check_spelling(classes)
     if len(classes) < 2:
         raise LtoodError(f"only one class has images ({some(classes)}); training needs at least two")
     if len(classes) > MAX_CLASSES:

@@ -51,7 +51,7 @@ def train_stage1(
 
     mains, levels = zip(*map(fit, range(split.fits)))
     if backbone is not None and config.branch_at == "neck":
-        trunk = FeatureTrunk.of(backbone, config, trunk.device)
+        trunk = FeatureTrunk.of(backbone, config, trunk.device, trunk.decoding)
         trained = replace(split.trained, inputs=trunk.embed(split.trained.inputs, "Embedding images"))
         held = split.held and replace(split.held, inputs=trunk.embed(split.held.inputs, "Embedding held-out images"))
         split = Split(trained, held)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ltood import events
 from ltood.errors import LtoodError
+from ltood.storage.folder import unfinished_folder
 from ltood.storage.journal import Journal
 from ltood.system import distributed
 
@@ -15,7 +16,7 @@ from ltood.system import distributed
 @contextmanager
 def workspace(out: Path, identity: Mapping[str, Any], resume: bool, overwrite: bool) -> Iterator[Path]:
     """A folder for the run that `identity` describes. It goes when the run ends well, or fails with nothing saved."""
-    folder = out.resolve().with_name(f"{out.resolve().name}.partial")
+    folder = unfinished_folder(out)
     journal = Journal(folder / "ltood-run.json", identity)
     if journal.exists():
         changed = journal.changes()

@@ -7,11 +7,13 @@ from pathlib import Path
 from ltood import events
 from ltood.data.encoded import EncodedSet, Unreadable
 from ltood.data.files import StrPath
-from ltood.data.labelled import read_labelled
+from ltood.data.labelled import Labelled, read_labelled
+from ltood.data.mistakes import check_spelling
 from ltood.errors import LtoodError, some
 from ltood.inference.model import Model
 from ltood.inference.record import Split
 from ltood.storage.folder import check_separate
+from ltood.storage.locks import locked
 from ltood.training.dataset import Dataset
 from ltood.training.fitting import complete
 from ltood.training.splitting import set_aside, split_for
@@ -35,7 +37,7 @@ NUDGE = {
 
 def add(
     folder: ModelOrFolder,
-    data: StrPath,
+    data: Labelled,
     out: StrPath,
     *,
     overwrite: bool = False,
@@ -43,7 +45,7 @@ def add(
     progress: events.Listener | None = None,
 ) -> Model:
     """A new model that also knows the images in `data`, refitted from the stored features."""
-    with running(device, progress) as chosen:
+    with running(device, progress) as chosen, locked(out):
         check_separate(Path(out), [folder_of(folder)], overwrite)
         model, unreadable = load(folder, str(chosen)), Unreadable()
         member = model.only_member("add")
@@ -53,7 +55,9 @@ def add(
                 "this model's branches part at the input, so it stores no features; put the new images with the old "
                 f"ones and run: ltood train DATA --recipe pascl --outliers DIR --out {out}"
             )
-        new = _not_yet_known(old.trunk.read(read_labelled(data), unreadable, "Reading images"), record.split)
+        examples = read_labelled(data)
+        check_spelling((one.label for one in examples), model.classes)
+        new = _not_yet_known(old.trunk.read(examples, unreadable, "Reading images"), record.split)
         known, val, earlier = record.split.trained + new, None, None
         classes = known.classes()
         if not config.frozen and record.split.held is not None:

@@ -16,7 +16,9 @@ from ltood.config import GATE_KEYS, STAGE2_KEYS, TRUNK_KEYS, Config
 from ltood.data.cache import cache_file
 from ltood.data.encoded import unlabelled
 from ltood.data.files import ImageFiles, StrPath
-from ltood.data.labelled import read_labelled
+from ltood.data.grids import Frame
+from ltood.data.labelled import Labelled, read_labelled
+from ltood.data.selection import selected
 from ltood.errors import LtoodError
 from ltood.inference import metrics
 from ltood.inference.evaluation import held_out_evaluation
@@ -67,14 +69,14 @@ class Comparison(BaseModel):
 
 
 def compare(
-    data: StrPath,
+    data: Labelled,
     vary: Mapping[str, Sequence[object]],
     *,
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     outliers: StrPath | None = None,
     ood: StrPath | None = None,
-    test: StrPath | None = None,
+    test: Labelled | None = None,
     seeds: int = 1,
     device: str | None = None,
     progress: events.Listener | None = None,
@@ -101,7 +103,16 @@ def compare(
         runs = [[done[number, seed] for seed in range(seeds)] for number in range(len(configs))]
         journal.file.unlink(missing_ok=True)
     ranked = _rank(variants, runs)
-    words = ["ltood", "train", str(data), "--out", "model", "--recipe", str(recipe)]
+    words = [
+        "ltood",
+        "train",
+        "DATA" if isinstance(data, Frame) else str(data),
+        *selected().options(),
+        "--out",
+        "model",
+        "--recipe",
+        str(recipe),
+    ]
     words += ["--outliers", str(outliers)] if outliers else []
     words += [word for key, value in (settings | ranked[0].settings).items() for word in ("--set", f"{key}={value}")]
     return Comparison(seeds=seeds, variants=ranked, command=shlex.join(words), unreadable=runs[0][0].unreadable)
@@ -117,7 +128,7 @@ class _Trainer:
     """Remembers the last features and the last stage 1."""
 
     def __init__(
-        self, listing: Listing, configs: list[Config], ood: StrPath | None, test: StrPath | None, device: torch.device
+        self, listing: Listing, configs: list[Config], ood: StrPath | None, test: Labelled | None, device: torch.device
     ) -> None:
         self.listing, self.ood, self.test, self.device = listing, ood, test, device
         self.cross_fit = all(config.frozen for config in configs)
@@ -146,7 +157,7 @@ class _Trainer:
             unreadable |= {str(result.path): result.error for result in results if result.error}
             if unknown := [result.ood_score for result in results if not result.error]:
                 figures["auroc"] = metrics.Roc.of(model.calibration.scores, np.array(unknown)).auroc()
-        if self.test:
+        if self.test is not None:
             tested = model.evaluate(self.test, keep=1)
             figures["test_balanced"] = tested.balanced_accuracy
             unreadable |= tested.unreadable
@@ -154,9 +165,9 @@ class _Trainer:
         return Run(figures=figures, class_accuracies=list(accuracies), class_images=list(images), unreadable=unreadable)
 
 
-def _open_journal(listing: Listing, configs: list[Config], ood: StrPath | None, test: StrPath | None) -> Journal:
+def _open_journal(listing: Listing, configs: list[Config], ood: StrPath | None, test: Labelled | None) -> Journal:
     """Finished runs, in a file named after everything that decides them."""
-    extra = Listing(read_labelled(test) if test else [], unlabelled(ImageFiles([ood])) if ood else [], [])
+    extra = Listing([] if test is None else read_labelled(test), unlabelled(ImageFiles([ood])) if ood else [], [])
     settings = [(config.model_dump(), content_of(config.weights)) for config in configs]
     name = hashlib.sha256(repr((VERSION, listing.fingerprint(), extra.fingerprint(), settings)).encode()).hexdigest()
     journal = Journal(cache_file().with_name(f"compare-{name[:16]}.jsonl"), {})

@@ -1,9 +1,11 @@
 """Grouping the rejected images into candidates for new classes."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +18,18 @@ from torch import Tensor
 from ltood import events
 from ltood.data.encoded import Unreadable
 from ltood.data.files import ImageFiles, StrPath
+from ltood.data.grids import Frame
+from ltood.errors import LtoodError
 from ltood.gate.rates import DEFAULT_KEEP
-from ltood.inference.model import Model
+from ltood.inference.model import Model, listed
 from ltood.inference.recognizer import Member
 from ltood.inference.scoring import Scoring
 from ltood.inference.verdicts import Options
 from ltood.network.branch import class_means
+from ltood.storage.outputs import GROUPS, claimed
 from ltood.storage.results import write_csv
-from ltood.storage.sorting import Sorter
+from ltood.storage.sorting import Sorter, sorting
+from ltood.system import distributed
 from ltood.workflows.running import ModelOrFolder, load
 
 SMALLEST_GROUP = 4
@@ -50,26 +56,48 @@ class Discovery:
 @torch.no_grad()
 def discover(
     model: ModelOrFolder,
-    images: StrPath | Sequence[StrPath],
+    images: StrPath | Iterable[StrPath] | Frame,
     *,
     out: StrPath | None = None,
     keep: float = DEFAULT_KEEP,
     sort_into: StrPath | None = None,
     link: bool = False,
+    overwrite: bool = False,
     progress: events.Listener | None = None,
 ) -> Discovery:
     """Group the images that the gate rejects. `out` gets path,group rows, and `sort_into` one folder per group."""
-    given = [images] if isinstance(images, str | os.PathLike) else images
-    sorter = Sorter(Path(sort_into), given, link) if sort_into else None
-    with events.listening(progress):
-        found = _find_groups(load(model), ImageFiles(given), keep)
-    rows = [{"path": path, "group": group.name} for group in found.groups for path in group.paths]
-    if out:
-        write_csv(Path(out), ["path", "group"], rows + [{"path": path, "group": ""} for path in found.strays])
-    if sorter:  # strays are left out, so that the folder can go straight to `add`
-        for row in rows:
-            sorter.place(row["path"], row["group"])
+    model, given = load(model), list(listed(images))
+    if others := [one for one in given if not isinstance(one, str | os.PathLike)]:
+        raise LtoodError(f"discover cannot group a {type(others[0]).__name__}; give files or folders")
+    sorted_by = {"command": "discover", "model": model.fingerprint(), "--keep": str(float(keep))}
+    with (
+        events.listening(progress),
+        claimed({GROUPS: out}, given, overwrite),
+        sorting(sort_into, given, link, sorted_by) as sorter,
+    ):
+        found = _find_groups(model, ImageFiles(given), keep)
+        if sorter:
+            found = replace(found, groups=list(_renamed(found.groups, sorter)))
+        rows = [{"path": path, "group": group.name} for group in found.groups for path in group.paths]
+        if out and distributed.is_writer():
+            write_csv(Path(out), ["path", "group"], rows + [{"path": path, "group": ""} for path in found.strays])
+        if sorter and distributed.is_writer():  # strays are left out, so that the folder can go straight to `add`
+            for row in rows:
+                sorter.place(row["path"], row["group"])
     return found
+
+
+def _renamed(groups: list[Group], sorter: Sorter) -> Iterator[Group]:
+    """Numbers go on after an earlier run's. Only a group that is wholly in one folder already takes its name."""
+    taken = [int(match[1]) for name in sorter.present if (match := re.match(r"group-(\d+)", name, re.IGNORECASE))]
+    numbers = count(max(taken, default=0) + 1)
+    for group in groups:
+        folders = {sorter.earlier_folder(path) for path in group.paths}
+        yield replace(group, name=(folders.pop() if len(folders) == 1 else None) or _group_name(next(numbers)))
+
+
+def _group_name(number: int) -> str:
+    return f"group-{number:02}"
 
 
 def _find_groups(model: Model, files: ImageFiles, keep: float) -> Discovery:
@@ -100,7 +128,7 @@ def _find_groups(model: Model, files: ImageFiles, keep: float) -> Discovery:
         centre = F.normalize(to_main(features[rows].to(model.device))).mean(0, keepdim=True)
         cosine, label = predictor.index.cosines("means", centre, 1)
         groups.append(
-            Group(f"group-{rank:02}", [paths[row] for row in typical], model.classes[int(label)], float(cosine))
+            Group(_group_name(rank), [paths[row] for row in typical], model.classes[int(label)], float(cosine))
         )
     grouped = {path for group in groups for path in group.paths}
     return Discovery(accepted, groups, [path for path in paths if path not in grouped], unreadable)

@@ -10,11 +10,12 @@ import torch
 from ltood import events
 from ltood.data.encoded import Unreadable
 from ltood.data.files import StrPath
-from ltood.data.labelled import read_labelled
+from ltood.data.labelled import Labelled, read_labelled
 from ltood.errors import LtoodError, some
 from ltood.gate.calibration import class_balanced_weights
 from ltood.inference.model import Model
 from ltood.storage.folder import check_separate
+from ltood.storage.locks import locked
 from ltood.training.confidence import calibrate
 from ltood.workflows.running import ModelOrFolder, folder_of, load, running, saved
 
@@ -23,14 +24,14 @@ def ensemble(
     folders: Sequence[ModelOrFolder],
     out: StrPath,
     *,
-    val: StrPath | None = None,
+    val: Labelled | None = None,
     vote: Literal["mean", "mode"] = "mean",
     overwrite: bool = False,
     device: str | None = None,
     progress: events.Listener | None = None,
 ) -> Model:
     """Join models with the same class names. `val` holds labelled images that none of them trained on."""
-    with running(device, progress) as chosen:
+    with running(device, progress) as chosen, locked(out):
         if len(folders) < 2 or vote not in ("mean", "mode"):
             raise LtoodError("an ensemble needs at least two models, and a vote of mean or mode")
         check_separate(Path(out), map(folder_of, folders), overwrite)
@@ -52,7 +53,7 @@ def ensemble(
 
 
 @torch.no_grad()
-def calibrate_jointly(model: Model, data: StrPath) -> Model:
+def calibrate_jointly(model: Model, data: Labelled) -> Model:
     examples, unreadable, usable = read_labelled(data), Unreadable(), []
     for member in model.members:
         images = member.predictor.trunk.read(examples, unreadable, "Reading validation images")

@@ -14,11 +14,18 @@ from ltood.data.resizing import RULES
 from ltood.errors import LtoodError, first_line
 from ltood.gate.rates import DEFAULT_KEEP
 from ltood.gate.search import TorchSearch
+from ltood.inference.model import Model
 from ltood.inference.predictor import Predictor, main_output, searches_images
 from ltood.storage.atomic import write_file
+from ltood.storage.outputs import ONNX, claimed
 from ltood.workflows.running import ModelOrFolder, load
 
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit for one file
+INTENSITY_RULE = (
+    "Leave 8-bit samples as they are. For others, take the entry of intensity for their kind (the first that holds "
+    "their range, if there are several) and compute round(255 * clip((x - black) / (white - black), 0, 1)). "
+    "With no such entry, the model has learned no scale."
+)
 
 
 class Exported(nn.Module):
@@ -46,11 +53,15 @@ class Exported(nn.Module):
         return (self.branches.auxiliary(inputs, output) / self.softening).softmax(1), score, score <= self.threshold
 
 
-def export_onnx(model: ModelOrFolder, out: StrPath, *, keep: float = DEFAULT_KEEP) -> None:
+def export_onnx(model: ModelOrFolder, out: StrPath, *, keep: float = DEFAULT_KEEP, overwrite: bool = False) -> None:
     """Input `images`: bytes, batch x size x size x RGB. Outputs: `probabilities`, `ood_score` and `known`."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise LtoodError("export needs the onnx extra; in ltood's folder, run: pip install '.[onnx]'")
-    model = load(model)
+    with claimed({ONNX: out}, [], overwrite):
+        write_file(Path(out), _serialised(load(model), keep))
+
+
+def _serialised(model: Model, keep: float) -> bytes:
     predictor, threshold = model.only_member("export").predictor, model.calibration.threshold(keep)
     model.calibration.warn_if_short(keep)
     module, size = Exported(predictor, threshold).cpu().eval().requires_grad_(False), predictor.config.image_size
@@ -77,9 +88,11 @@ def export_onnx(model: ModelOrFolder, out: StrPath, *, keep: float = DEFAULT_KEE
     program.model.metadata_props.update(
         classes=json.dumps(model.classes),
         image_size=str(size),
+        intensity=json.dumps(predictor.trunk.decoding.to_json()["scales"]),
+        intensity_rule=INTENSITY_RULE,
         resize=predictor.config.resize,
         resize_rule=RULES[predictor.config.resize],
         keep=str(keep),
         threshold=str(threshold),
     )
-    write_file(Path(out), program.model_proto.SerializeToString())
+    return bytes(program.model_proto.SerializeToString())

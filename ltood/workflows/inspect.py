@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from ltood import events
-from ltood.data.files import StrPath
 from ltood.data.images import read_image
-from ltood.data.labelled import Example, read_labelled
+from ltood.data.labelled import Example, Labelled, read_labelled
+from ltood.data.mistakes import check_spelling
 from ltood.errors import LtoodError, UnreadableImage
 from ltood.system.streams import batched, threaded_map
 
@@ -31,7 +31,7 @@ class Inspection:
 
 
 def inspect(
-    data: StrPath,
+    data: Labelled,
     *,
     deep: bool = False,
     settings: Mapping[str, Any] | None = None,
@@ -43,6 +43,7 @@ def inspect(
         raise LtoodError("--set and --device have no effect without --deep; add it, or leave them out")
     with events.listening(progress):
         examples, unreadable, sketches = read_labelled(data), {}, {}
+        check_spelling(example.label for example in examples)
         tasks = threaded_map(lambda task: list(map(_sketch, task)), batched(examples, 16), os.cpu_count() or 1)
         for sketch, example in zip(
             events.track((one for task in tasks for one in task), "Reading", len(examples)), examples

@@ -11,8 +11,7 @@ import torch
 from ltood import events
 from ltood.config import GATE_KEYS, STAGE2_KEYS, Config
 from ltood.data.encoded import EncodedSet, Unreadable
-from ltood.data.files import StrPath
-from ltood.data.labelled import read_labelled
+from ltood.data.labelled import Labelled, read_labelled
 from ltood.data.store import select
 from ltood.errors import LtoodError, some
 from ltood.inference.model import Model
@@ -20,6 +19,7 @@ from ltood.inference.predictor import Branches
 from ltood.inference.record import Split
 from ltood.methods.classifiers import CLASSIFIERS, Classifier
 from ltood.network.trunk import Trunk
+from ltood.storage.locks import locked
 from ltood.storage.tensors import fill, tensors_of
 from ltood.training.fitting import complete
 from ltood.training.settings import override
@@ -33,33 +33,33 @@ CHANGEABLE = {"stage2": (*STAGE2_KEYS, "neighbours"), "index": GATE_KEYS}
 
 def stage2(
     folder: ModelOrFolder,
-    data: StrPath | None = None,
+    data: Labelled | None = None,
     *,
     settings: Settings = None,
     device: str | None = None,
     progress: events.Listener | None = None,
 ) -> Model:
     """Fit the classifier again, in place. `data` says where the training images are now, if they are needed."""
-    with running(device, progress) as chosen:
+    with running(device, progress) as chosen, locked(folder_of(folder)):
         return _change(load(folder, str(chosen)), data, settings or {}, "stage2")
 
 
 def index(
     folder: ModelOrFolder,
-    data: StrPath | None = None,
+    data: Labelled | None = None,
     *,
     settings: Settings = None,
     device: str | None = None,
     progress: events.Listener | None = None,
 ) -> Model:
     """Build the index again and calibrate the gate on it, in place."""
-    with running(device, progress) as chosen:
+    with running(device, progress) as chosen, locked(folder_of(folder)):
         return _change(load(folder, str(chosen)), data, settings or {}, "index")
 
 
 def calibrate(
     folder: ModelOrFolder,
-    data: StrPath | None = None,
+    data: Labelled | None = None,
     *,
     device: str | None = None,
     progress: events.Listener | None = None,
@@ -67,7 +67,7 @@ def calibrate(
     """Calibrate on `data`, labelled images that the model did not train on, or else on its own held-out ones."""
     if data is None:
         return index(folder, device=device, progress=progress)
-    with running(device, progress) as chosen:
+    with running(device, progress) as chosen, locked(folder_of(folder)):
         model, unreadable = load(folder, str(chosen)), Unreadable()
         if len(model.members) > 1:
             return saved(calibrate_jointly(model, data), folder_of(model))
@@ -82,7 +82,7 @@ def calibrate(
         return saved(replace(fitted, unreadable=unreadable), folder_of(model))
 
 
-def _change(model: Model, data: StrPath | None, settings: Mapping[str, Any], action: str) -> Model:
+def _change(model: Model, data: Labelled | None, settings: Mapping[str, Any], action: str) -> Model:
     member = model.only_member(action)
     config, trunk, record = override(member.predictor.config, settings, settings), member.predictor.trunk, member.record
     if other := [key for key in settings if key not in CHANGEABLE[action]]:
@@ -105,10 +105,10 @@ def _reconfigured(branches: Branches, config: Config) -> Classifier:
     return classifier.eval()
 
 
-def _with_pixels(split: Split, trunk: Trunk, data: StrPath | None) -> Split:
+def _with_pixels(split: Split, trunk: Trunk, data: Labelled | None) -> Split:
     """Read the images again, from `data` or from where they were, and match them by content."""
     assert split.held is not None
-    examples = (read_labelled(data) if data else split.trained.examples) + split.held.examples
+    examples = (split.trained.examples if data is None else read_labelled(data)) + split.held.examples
     present = [example for example in examples if Path(example.path).is_file()]
     found = trunk.read(present, {}, "Reading images") if present else EncodedSet(torch.empty(0), [], [])
     rows = {digest: row for row, digest in enumerate(found.digests)}

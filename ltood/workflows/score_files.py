@@ -5,6 +5,7 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,11 +14,13 @@ from ltood.data.files import ImageFiles, StrPath
 from ltood.inference.model import Model
 from ltood.inference.scoring import Scoring
 from ltood.inference.verdicts import Options, columns_for, to_row
-from ltood.storage.results import ResultFile, Row
-from ltood.storage.sorting import Sorter
+from ltood.storage.outputs import SCORES, UNFINISHED_SCORES, check_replaceable, claimed
+from ltood.storage.results import ResultFile, Row, unfinished_file
+from ltood.storage.sorting import Sorter, sorting
 from ltood.system import distributed
 
 EXAMPLES = 24
+ADD_ONLY_COLUMNS = ("top", "coverage")  # options that decide no image's folder
 
 
 @dataclass
@@ -68,16 +71,46 @@ def score_files(
     sort_into: Path | None = None,
     link: bool = False,
     show: Callable[[Row], None] = lambda row: None,
+    overwrite: bool = False,
 ) -> Tally:
     """Rows go to `out`, or to `show` if there is none. Under torchrun, only the first process writes."""
-    scoring, files, columns = Scoring(model, options), ImageFiles(images), columns_for(options)
-    sorter = Sorter(sort_into, images, link, model.classes) if sort_into else None
+    scoring, files = Scoring(model, options), ImageFiles(images)
+    if out and out.name:
+        check_replaceable(unfinished_file(out), UNFINISHED_SCORES, [], overwrite)
+    with (
+        claimed({SCORES: out}, [*images, *vars(options).values()], overwrite),
+        sorting_verdicts(scoring, sort_into, images, link) as sorter,
+    ):
+        return _score(scoring, files, out, resume, sorter, show)
+
+
+def sorting_verdicts(
+    scoring: Scoring, root: Path | None, images: Sequence[StrPath], link: bool
+) -> AbstractContextManager[Sorter | None]:
+    """A folder stays with the model and the settings that first sorted into it."""
+    plain = vars(Options())
+    chosen = vars(scoring.options) | ({} if scoring.mix is None else {"prior": scoring.mix.round(9).tolist()})
+    changed = {name: value for name, value in chosen.items() if name not in ADD_ONLY_COLUMNS and value != plain[name]}
+    settings = ascii(changed | {"keep": float(scoring.options.keep)})
+    sorted_by = {"command": "score", "model": scoring.model.fingerprint(), "setting": settings}
+    return sorting(root, images, link, sorted_by, scoring.model.classes)
+
+
+def _score(
+    scoring: Scoring,
+    files: ImageFiles,
+    out: Path | None,
+    resume: bool,
+    sorter: Sorter | None,
+    show: Callable[[Row], None],
+) -> Tally:
+    model, options, columns = scoring.model, scoring.options, columns_for(scoring.options)
     model.calibration.warn_if_short(options.keep)
     tally, table, paths = Tally(options.keep), None, iter(files)
     if out:
         mix = None if scoring.mix is None else scoring.mix.tolist()
-        identity = {"model": model.fingerprint(), "inputs": ascii(files.paths)}
-        identity["options"] = ascii((options, mix, sort_into, link))
+        identity = {"model": model.fingerprint(), "inputs": ascii([*files.paths, *files.selection.exclude])}
+        identity["options"] = ascii((options, mix, sorter and sorter.root, bool(sorter and sorter.link)))
         # With an adaptive prior every label depends on the whole run, so it starts again.
         table = ResultFile(out, columns, identity, resume and not options.adapts)
         paths = table.remaining(paths)

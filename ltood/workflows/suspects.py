@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ltood.config import TRUNK_KEYS
+from ltood.data.intensity import learn_decoding
 from ltood.data.labelled import Example
 from ltood.errors import LtoodError
 from ltood.gate.scorer import rarity_slope
@@ -45,7 +46,10 @@ def find_suspects(sketches: Mapping[Example, np.ndarray], settings: Mapping[str,
     if other := [key for key in settings if key not in TRUNK_KEYS or not config.frozen]:
         raise LtoodError(f"{other[0]} has no effect on inspect; it takes backbone, weights, image_size and resize")
     with running(device) as chosen, seeded(0):
-        trunk, unreadable = FeatureTrunk.of(create_backbone(config), config, chosen), dict[str, str]()
+        trunk, unreadable = (
+            FeatureTrunk.of(create_backbone(config), config, chosen, learn_decoding(examples)),
+            dict[str, str](),
+        )
         images = trunk.read(examples, unreadable, "Embedding images")
     examples, classes = [one for one in examples if one.path not in unreadable], images.classes()
     features = images.inputs[:]

@@ -11,11 +11,13 @@ import torch
 
 from ltood import events
 from ltood.data.files import StrPath
+from ltood.data.labelled import Labelled
 from ltood.errors import LtoodError
 from ltood.inference.model import Model
 from ltood.inference.saving import load_model
 from ltood.recipes import read_recipe
 from ltood.storage.folder import FORMAT, check_destination, is_model
+from ltood.storage.locks import locked
 from ltood.system import distributed
 from ltood.system.device import Hardware
 from ltood.training.dataset import Listing, content_of
@@ -28,13 +30,13 @@ from ltood.workflows.running import running, saved
 
 
 def train(
-    data: StrPath,
+    data: Labelled,
     out: StrPath,
     *,
     recipe: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     outliers: StrPath | None = None,
-    val: StrPath | None = None,
+    val: Labelled | None = None,
     seed: int = 0,
     device: str | None = None,
     resume: bool = False,
@@ -43,12 +45,12 @@ def train(
 ) -> Model:
     """Run both stages, build the index, calibrate, and save the model in `out`."""
     out = Path(out)
-    with running(device, progress) as chosen:
+    with running(device, progress) as chosen, locked(out):
         if not 0 <= seed < 2**32:
             raise LtoodError(f"the seed is {seed}; give one from 0 to {2**32 - 1}")
         recipe = recipe or default_recipe(chosen)
         config = resolve(recipe, settings or {}, outliers is not None)
-        if val and (idle := {"folds", "holdout"} & set(settings or {})):
+        if val is not None and (idle := {"folds", "holdout"} & set(settings or {})):
             raise LtoodError(f"{idle.pop()} has no effect with --val; leave one of them out")
         check_destination(out, overwrite or resume)
         listing = Listing.of(data, outliers, val)

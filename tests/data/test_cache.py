@@ -17,7 +17,7 @@ def empty_cache(monkeypatch, tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     paths, read = [], trunk.read_image
-    monkeypatch.setattr(trunk, "read_image", lambda source, size: paths.append(source) or read(source, size))
+    monkeypatch.setattr(trunk, "read_image", lambda source, *rest: paths.append(source) or read(source, *rest))
     return paths
 
 

@@ -6,6 +6,7 @@ import zlib
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 import toy
@@ -14,6 +15,8 @@ from PIL import Image, ImageCms
 from ltood.data.images import UPRIGHT, read_image
 from ltood.data.resizing import to_square, to_views
 from ltood.errors import UnreadableImage
+
+pillow_heif.register_heif_opener()  # to write the files
 
 RAMP = np.stack(np.meshgrid(np.linspace(0, 255, 64), np.linspace(0, 255, 48)), -1)
 RGB = np.dstack([RAMP, 255 - RAMP[..., 0]]).round().astype(np.uint8)

@@ -91,7 +91,7 @@ def test_spreadsheet_forms_read_like_the_clean_file(tmp_path, form):
         (b"path,label\n1.jpg,a,b\n", "row 2: more cells"),
         (b'path,label\n1.jpg,"a\n1.jpg,b\n', "quote left open"),
         (b"path,label,Label\n1.jpg,a,b\n", "two columns named 'label'"),
-        (b"file,class\n1.jpg,a\n", "no header row"),
+        (b"1.jpg,a\n1.jpg,a\n", "no header row"),
         (b"path,label\n1.jpg,caf\xe9\n", "not UTF-8"),
     ],
 )

@@ -47,7 +47,7 @@ def test_online_gains_nearly_as_much_as_the_true_mix():
         ("a,1", "no weight for: b"),
         ("a,0\nb,0", "every weight"),
         ("a,1\na,2", "row 3"),
-        ('a,"0,5"\nb,1', "row 2: '0,5'"),
+        ('a,"1,500"\nb,1', "row 2: '1,500'"),
     ],
 )
 def test_faulty_prior_files(tmp_path, rows, cause):

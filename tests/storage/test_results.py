@@ -8,7 +8,7 @@ import toy
 import ltood
 from ltood import events
 from ltood.storage.results import write_csv
-from ltood.storage.sorting import Sorter
+from ltood.storage.sorting import sorting
 from ltood.workflows.score_files import score_files
 
 
@@ -64,17 +64,17 @@ def test_json_lines_carries_any_file_name(model, tmp_path):
 def test_sorting_stays_inside_and_overwrites_nothing(data, tmp_path, link):
     labels, root = ["../up", "/etc", "..", "Unknown", "a/b", "a_b", "x" * 400], tmp_path / "sorted"
     sources = [str(data.train / name / "0.png") for name in ("red", "blue", "red")]
-    sorter = Sorter(root, [data.train], link, labels)
-    for label in [*labels, None]:
-        for source in sources:
-            sorter.place(source, label)
+    with sorting(root, [data.train], link, {}, labels) as sorter:
+        for label in [*labels, None]:
+            for source in sources:
+                sorter.place(source, label)
     assert os.listdir(tmp_path) == ["sorted"]
-    assert len(os.listdir(root)) == len(labels) + 1
-    for folder in root.iterdir():
+    assert len(list(root.glob("*/"))) == len(labels) + 1
+    for folder in root.glob("*/"):
         assert sorted(toy.snapshot(folder).values()) == sorted(toy.Path(source).read_bytes() for source in sources[:2])
         assert all(file.is_symlink() == link for file in folder.iterdir())
 
 
 def test_sorting_into_the_folder_being_read_is_refused(own_data):
-    with pytest.raises(ltood.LtoodError, match="inside"):
-        Sorter(own_data / "sorted", [own_data], link=False)
+    with pytest.raises(ltood.LtoodError, match="inside"), sorting(own_data / "sorted", [own_data], False, {}):
+        pass
