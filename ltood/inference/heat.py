@@ -40,7 +40,7 @@ class HeatMaps:
     def of(self, image: Source, label: str | None = None) -> np.ndarray:
         """Heat from 0 to 1, in the picture's proportions. With no `label`, that of the likeliest class."""
         config = self.predictor.config
-        picture = read_image(image, config.image_size).image
+        picture = read_image(image, config.image_size, self.predictor.trunk.decoding).image
         square = torch.tensor(to_square(picture, config.image_size, config.resize), device=self.model.device)
         grid = self._evidence(square.permute(2, 0, 1)[None] / 255, label)[None, None]
         if grid.shape[-1] >= SMOOTHED_FROM:
