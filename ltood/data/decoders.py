@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 from ltood.errors import UnreadableImage
 
 MAX_PIXELS = 450_000_000
-HUGE = 80_000_000  # pixels, a little under Pillow's usual limit
+HUGE = 60_000_000  # pixels
 RAW_FILE = "a camera raw file, whose preview may be another picture; export it as JPEG or TIFF"
 LOGGERS = ("imagecodecs", "tifffile", "PIL")
 IGNORED = ("ignore", None, Warning, re.compile(rf"({'|'.join(LOGGERS)})\b"), 0)
@@ -34,13 +34,13 @@ def lifted_limits() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = before
 
 
-def room_for(width: int, height: int) -> AbstractContextManager[Any]:
+def room_for(width: int, height: int, image_format: str | None = None) -> AbstractContextManager[Any]:
     if width * height > MAX_PIXELS:
         raise UnreadableImage(f"{width} x {height} is larger than the limit of {MAX_PIXELS:,} pixels")
     if width * height == 0:
         raise UnreadableImage("it has no pixels")
-    # AVIF stops at half of Pillow's limit. Another thread may have that lifted now, so its usual value counts too.
-    return lifted_limits() if width * height > min(HUGE, Image.MAX_IMAGE_PIXELS or HUGE) // 2 else nullcontext()
+    usual = min(HUGE, Image.MAX_IMAGE_PIXELS or HUGE) // (2 if image_format == "AVIF" else 1)  # Pillow halves it there
+    return lifted_limits() if width * height > usual else nullcontext()
 
 
 class _Quiet:

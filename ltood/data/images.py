@@ -114,7 +114,7 @@ def read_levels(path: str) -> Levels | None:
 def snapshot(image: Image.Image) -> Image.Image | Unloadable:
     """The pixels as they are now: the owner may go on to seek, draw on or close the image."""
     try:
-        with _naming_the_cause(), room_for(*image.size):
+        with _naming_the_cause(), room_for(*image.size, image.format):
             return image.copy()
     except UnreadableImage as error:
         return Unloadable(str(error))
@@ -161,7 +161,7 @@ def _opened(source: Source, size: int | None, decoding: Decoding) -> Iterator[Op
     if isinstance(source, np.ndarray):
         yield _Samples(source), ""
     elif isinstance(source, Image.Image):
-        with room_for(*source.size):
+        with room_for(*source.size, source.format):
             yield _samples_if_deep(source), ""
     else:
         with io.BytesIO(source) if isinstance(source, bytes) else _open(source) as file:
@@ -186,7 +186,7 @@ def _from_file(file: BinaryIO, start: bytes, size: int | None) -> Iterator[Opene
 
         file.seek(0)
         image = HeifImageFile(file)
-    with room_for(*image.size):
+    with room_for(*image.size, image.format):
         if (samples := _deep_colour(image, file, start)) is not None:
             yield _Samples(samples, _orientation(image)), ""
             return

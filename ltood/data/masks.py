@@ -1,6 +1,7 @@
 """Finding segmentation masks that lie among the photos of a class."""
 
 import os
+import random
 import re
 import shlex
 from collections import defaultdict
@@ -16,7 +17,7 @@ from ltood.errors import LtoodError, UnreadableImage
 MASK_WORD = re.compile(r"mask|seg|label|annot|truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
 # A photo's name with a word after it or before it.
 AFFIXED = (
-    re.compile(r"(?P<photo>.+)(?P<word>[ _.-][^\W\d_]+\d*)"),
+    re.compile(r"(?P<photo>.+)(?P<word>[ _.-][^\W\d_]+[_-]?\d*)"),
     re.compile(r"(?P<word>[^\W\d_]+[_-])(?P<photo>.+)"),
 )
 MOST_PAIRS = 200  # that are decoded
@@ -30,7 +31,8 @@ def check_no_masks(labelled_paths: Iterable[tuple[str, str]]) -> None:
     for label, path in labelled_paths:
         by_stem[label, os.path.splitext(os.path.basename(path))[0]].append(path)
     pairs = [pair for (label, stem), paths in by_stem.items() for pair in _pairs(label, stem, paths, by_stem)]
-    sample = pairs[:: len(pairs) // MOST_PAIRS + 1]
+    pairs = [pair for pair in pairs if MASK_WORD.search(pair[2]) or not pair[0].lower().endswith((".jpg", ".jpeg"))]
+    sample = sorted(random.Random(0).sample(pairs, min(len(pairs), MOST_PAIRS)))
     if not (found := [(mask, photo, glob) for mask, photo, glob in sample if _is_mask_of(mask, photo, glob)]):
         return
     mask, photo, _ = found[0]
@@ -80,5 +82,5 @@ def _is_mask_of(mask_path: str, photo_path: str, glob: str) -> bool:
 
 
 def _grey(path: str) -> Image.Image:
-    image = read_image(path).image.convert("L")
+    image = read_image(path, 4 * SIDE).image.convert("L")
     return image.resize((SIDE, max(1, min(8 * SIDE, SIDE * image.height // image.width))), Image.Resampling.NEAREST)

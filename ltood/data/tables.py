@@ -12,6 +12,7 @@ from ltood.errors import LtoodError, some
 HEADER_WITHIN = 50  # rows
 FORMULA_ERROR = re.compile(r"#(N/A|N/B|N/D|NV|[¡¿]?[A-Z][A-Z/0]+[!?])|Err:\d{3}")
 THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,\s])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?")
 Rows = Iterator[tuple[int, dict[str, str]]]
 
 
@@ -57,7 +58,7 @@ class Table:
     def numbers(self, cells: Mapping[int, str]) -> list[float]:
         """One column, by row number. 1,200 counts as decimals only if another cell uses that mark for them."""
         unsure = {number: cell for number, cell in cells.items() if THOUSANDS_OR_DECIMALS.fullmatch(cell)}
-        marks = {mark for number, cell in cells.items() for mark in ".," if mark in cell and number not in unsure}
+        marks = {mark for number, cell in cells.items() if number not in unsure for mark in _decimal_mark(cell)}
         if self.grid.delimiter != ";" and "," not in marks:
             marks.add(".")
         for number, cell in unsure.items():
@@ -67,10 +68,15 @@ class Table:
         return [to_number(cell, f"{self.name}, row {number}") for number, cell in cells.items()]
 
 
+def _decimal_mark(cell: str) -> list[str]:
+    return [mark for mark in re.findall("[.,]", cell)[-1:] if cell.count(mark) == 1]
+
+
 def to_number(cell: str, place: str) -> float:
-    """With a decimal point or a decimal comma."""
+    """With a decimal point or a decimal comma, and thousands marks where they can be nothing else."""
+    grouped = not THOUSANDS_OR_DECIMALS.fullmatch(cell) and GROUPED.fullmatch(cell)
     try:
-        return float(cell.replace(",", "."))
+        return float((cell.replace(grouped["mark"], "") if grouped else cell).replace(",", "."))
     except ValueError:
         raise LtoodError(f"{place}: '{cell}' is not a plain number; write it like 0.25 or 1200") from None
 

@@ -19,7 +19,7 @@ FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 READ_COLUMNS = ("path", "status", "label", "ood_score", "p_value", "error")
 NEEDED = {"known": ("label", "ood_score", "p_value"), "unknown": ("ood_score", "p_value"), "error": ()}
-RANGES = {"ood_score": (-1e30, 1e30), "p_value": (0, 1)}
+RANGES = {"ood_score": (-1e6, 1e6), "p_value": (0, 1)}
 
 
 def write_csv(file: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

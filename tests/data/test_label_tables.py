@@ -104,7 +104,14 @@ def test_data_frames(frame):
 
 @pytest.mark.parametrize(
     ("rows", "share"),
-    [("a;0,25\nb;0,75", 0.25), ("a;1,500\nb;0,5", 0.75), ("a;1\nb;3.0", 0.25), ("a;1,5E-1\nb;0,85", 0.15)],
+    [
+        ("a;0,25\nb;0,75", 0.25),
+        ("a;1,500\nb;0,5", 0.75),
+        ("a;1\nb;3.0", 0.25),
+        ("a;1.200,5\nb;1 200,5", 0.5),
+        ("a;1.000.000\nb;3000000", 0.25),
+        ("a;1,5E-1\nb;0,85", 0.15),
+    ],
 )
 def test_decimal_commas(rows, share):
     assert given_mix(table(f"label;weight\n{rows}"), ["a", "b"])[0] == pytest.approx(share)
