@@ -76,7 +76,9 @@ def to_number(cell: str, place: str) -> float:
     """With a decimal point or a decimal comma, and thousands marks where they can be nothing else."""
     grouped = not THOUSANDS_OR_DECIMALS.fullmatch(cell) and GROUPED.fullmatch(cell)
     try:
-        return float((cell.replace(grouped["mark"], "") if grouped else cell).replace(",", "."))
+        return float(
+            (cell.replace(grouped["mark"], "") if grouped else cell).replace(",", ".").replace("\N{MINUS SIGN}", "-")
+        )
     except ValueError:
         raise LtoodError(f"{place}: '{cell}' is not a plain number; write it like 0.25 or 1200") from None
 

@@ -10,6 +10,7 @@ c.png,error,,,,,the file is empty,
 """
 SAVED_AGAIN = {
     "decimal commas": CLEAN.replace(",", ";").replace(".", ",").replace(",png", ".png"),
+    "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "capitals": CLEAN.replace(",known", ",Known").replace("unknown", "UNKNOWN ").replace("status", "Status"),
     "title and empty rows": "Scores\n" + CLEAN.replace("\n", "\n,,,,,,,\n"),
     "short rows": CLEAN.replace(",,\n", "\n"),

@@ -24,7 +24,7 @@ def test_discover_separates_two_new_things(model, data, tmp_path, monkeypatch, l
     kinds = [{toy.Path(path).parent.name for path in group.paths} for group in found.groups]
     assert sorted(map(sorted, kinds)) == [["purple"], ["white"]]
     assert f"{stray}," in (tmp_path / "groups.csv").read_text().splitlines()
-    assert min(len(list(folder.iterdir())) for folder in (tmp_path / "groups").iterdir()) >= 10
+    assert min(len(list(folder.iterdir())) for folder in (tmp_path / "groups").glob("*/")) >= 10
 
 
 def test_explain_needs_no_training_images(own_data, tmp_path):
