@@ -27,6 +27,7 @@ PANELS = {
     "Explore": (exploring.inspect, exploring.explain, exploring.discover, training.compare),
     "Change a model": (
         training.add,
+        training.edit,
         training.calibrate,
         training.stage2,
         training.index,

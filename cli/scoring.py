@@ -9,14 +9,16 @@ import ltood
 from ltood.gate.rates import DEFAULT_KEEP
 
 from . import options as o
-from .terminal import RowPrinter, draw, finish, hint, publish, resumable, say, showing_progress
+from .terminal import RowPrinter, draw, finish, hint, print_json_line, publish, resumable, say, showing_progress
 
 
 @o.reads_folders
 def score(
     model: o.ModelFolder,
-    images: o.Images,
-    out: Annotated[Path | None, typer.Option(help="A .csv or .jsonl file. Without it, a table is printed.")] = None,
+    images: Annotated[list[str], typer.Argument(help="Image files, folders to search, or - to read paths from stdin.")],
+    out: Annotated[
+        Path | None, typer.Option(help="A .csv or .jsonl file, or - for JSON Lines on stdout. By default, a table.")
+    ] = None,
     keep: o.Keep = DEFAULT_KEEP,
     prior: o.Prior = "uniform",
     top: o.Top = 1,
@@ -29,17 +31,17 @@ def score(
     device: o.Device = None,
 ) -> None:
     """Name each image, or mark it unknown."""
-    o.require(resume, "--resume", out, "--out")
+    piped, out = (True, None) if str(out) == "-" else (False, out)
+    o.require(resume, "--resume", out, "--out FILE")
     o.require(link, "--link", sort_into, "--sort-into")
     from ltood.reports.images import score_summary
     from ltood.workflows.score_files import score_files
 
     loaded, options = ltood.load(model, device), ltood.Options(keep, prior, top, coverage, views)
     with resumable("--resume" if out else None), showing_progress(bars=out is not None or prior == "estimate"):
-        tally = score_files(
-            loaded, images, options, out, resume, sort_into, link, RowPrinter(loaded.classes), overwrite
-        )
-    draw(score_summary(tally))
+        show = print_json_line if piped else RowPrinter(loaded.classes)
+        tally = score_files(loaded, images, options, out, resume, sort_into, link, show, overwrite)
+    draw(score_summary(tally), stderr=piped)
     if out:
         hint("report", out, "--html", "scores.html")
     finish(tally.statuses["error"])

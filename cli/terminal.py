@@ -144,8 +144,8 @@ def publish(
     draw(report)
 
 
-def draw(report: Sequence[blocks.Block]) -> None:
-    console = _console()
+def draw(report: Sequence[blocks.Block], stderr: bool = False) -> None:
+    console = _console(stderr)
     for block in report:
         if isinstance(block, blocks.Text):
             console.print(Text(printable(block.text)), soft_wrap=True)
@@ -200,6 +200,14 @@ class RowPrinter:
         self.console.print(
             Text.assemble((f"{status:7}", STATUS_STYLES.get(status, "")), rest, style=style), soft_wrap=True
         )
+
+
+def print_json_line(row: Mapping[str, Any]) -> None:
+    """At once, since another program may be waiting for it."""
+    try:
+        print(json.dumps(row), flush=True)
+    except BrokenPipeError:
+        _console().on_broken_pipe()
 
 
 def finish(unreadable: object) -> None:

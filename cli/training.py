@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 TrainingImages = Annotated[
     Path | None, typer.Argument(help="The training images, if they have moved. Only the pascl recipes need them.")
 ]
+GroupBy = Annotated[
+    str | None,
+    typer.Option(
+        metavar="folder|REGEX",
+        help="Which images show one specimen: those in one subfolder, or whose names give the same match. "
+        "By default, ltood looks for them itself.",
+    ),
+]
 
 
 class Vote(StrEnum):
@@ -42,6 +50,7 @@ def train(
     settings: o.Settings = None,
     outliers: o.Outliers = None,
     val: Annotated[Path | None, typer.Option(help="Labelled images to calibrate on, instead of held-out ones.")] = None,
+    group_by: GroupBy = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed repeats a run.")] = 0,
     device: o.Device = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
@@ -57,6 +66,7 @@ def train(
             settings=changes,
             outliers=outliers,
             val=val,
+            group_by=group_by,
             seed=seed,
             device=device,
             resume=resume,
@@ -85,18 +95,46 @@ def index(
 def calibrate(
     model: o.ModelFolder,
     data: Annotated[Path | None, typer.Argument(help="Labelled images that the model did not train on.")] = None,
+    group_by: GroupBy = None,
     device: o.Device = None,
 ) -> None:
     """Set the threshold and confidence again, for instance for a new camera or site."""
-    _announce(ltood.calibrate(model, data, device=device), model)
+    _announce(ltood.calibrate(model, data, group_by=group_by, device=device), model)
 
 
 @o.reads_labels
 def add(
-    model: o.ModelFolder, data: o.Data, out: o.NewModel, overwrite: o.Overwrite = False, device: o.Device = None
+    model: o.ModelFolder,
+    data: o.Data,
+    out: o.NewModel,
+    group_by: GroupBy = None,
+    overwrite: o.Overwrite = False,
+    device: o.Device = None,
 ) -> None:
     """Teach a model new classes, or more images of old ones, without its training images."""
-    _announce(ltood.add(model, data, out, overwrite=overwrite, device=device), out)
+    old = ltood.load(model, device)
+    _announce(ltood.add(old, data, out, group_by=group_by, overwrite=overwrite, device=device), out, old)
+
+
+@o.reads_labels
+def edit(
+    model: o.ModelFolder,
+    out: o.NewModel,
+    rename: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a class. If NEW exists, the two are merged.")
+    ] = None,
+    remove: Annotated[list[str] | None, typer.Option(metavar="CLASS|IMAGE", help="Forget a class or an image.")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="A table of path,label: relabels images, and adds new ones.")
+    ] = None,
+    overwrite: o.Overwrite = False,
+    device: o.Device = None,
+) -> None:
+    """Correct a model's classes or labels, without training again."""
+    names = o.pairs(rename, "--rename")
+    old = ltood.load(model, device)
+    new = ltood.edit(old, out, rename=names, remove=remove or (), labels=labels, overwrite=overwrite, device=device)
+    _announce(new, out, old)
 
 
 @o.reads_labels
@@ -153,9 +191,11 @@ def compare(
     finish(result.unreadable)
 
 
-def _announce(model: "Model", folder: Path) -> None:
-    from ltood.reports.measures import model_summary
+def _announce(model: "Model", folder: Path, old: "Model | None" = None) -> None:
+    from ltood.reports.measures import changes_report, model_summary
+    from ltood.workflows.changes import changes
 
+    draw(changes_report(changes(old, model)) if old else [])
     draw(model_summary(model))
     hint("score", folder, "IMAGES", "--out", "scores.csv")
     finish(model.unreadable)

@@ -15,8 +15,9 @@ _HOMES = {
     "selecting": "data.selection",
     "load": "workflows.running",
     **dict.fromkeys(("Options", "Result"), "inference.verdicts"),
+    **dict.fromkeys(("add", "edit"), "workflows.edit"),
     **dict.fromkeys(("calibrate", "index", "stage2"), "workflows.refit"),
-    **{name: f"workflows.{name}" for name in ("add", "compare", "discover", "ensemble", "explain", "inspect", "train")},
+    **{name: f"workflows.{name}" for name in ("compare", "discover", "ensemble", "explain", "inspect", "train")},
 }
 
 if TYPE_CHECKING:  # what editors see
@@ -24,9 +25,10 @@ if TYPE_CHECKING:  # what editors see
     from ltood.inference.model import Model as Model
     from ltood.inference.verdicts import Options as Options
     from ltood.inference.verdicts import Result as Result
-    from ltood.workflows.add import add as add
     from ltood.workflows.compare import compare as compare
     from ltood.workflows.discover import discover as discover
+    from ltood.workflows.edit import add as add
+    from ltood.workflows.edit import edit as edit
     from ltood.workflows.ensemble import ensemble as ensemble
     from ltood.workflows.explain import explain as explain
     from ltood.workflows.export import export_onnx as export_onnx

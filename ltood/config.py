@@ -20,6 +20,9 @@ STAGE2_KEYS = (
 GATE_KEYS = ("score", "neighbours", "size_correction")
 # Keys that decide what the trunk makes of an image before any training.
 TRUNK_KEYS = ("backbone", "weights", "image_size", "resize", "normalize", "small_stem", "tuned_blocks")
+AUGMENTATION_KEYS = ("crop", "min_crop", "flip", "turn", "tilt", "brightness", "jitter", "greyscale", "cutout")
+# Keys that act only where a backbone trains.
+TUNING_KEYS = ("backbone_lr", "layer_decay", "holdout", "tuning_steps", *AUGMENTATION_KEYS)
 
 
 class Config(BaseModel):
@@ -40,6 +43,10 @@ class Config(BaseModel):
     head: Literal["auto", "cosine", "linear"] = "auto"
     head_scale: PositiveFloat = 16.0
 
+    # Tuning the backbone before stage 1
+    search: tuple[Literal["tuned_blocks", "image_size", "flip", "turn", "tuning_steps"], ...] = ()
+    tuning_steps: NonNegativeInt = 0
+
     # Stage 1: schedule
     epochs: PositiveInt | None = None
     steps: PositiveInt = 300
@@ -47,16 +54,21 @@ class Config(BaseModel):
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
     lr: PositiveFloat = 2e-3
     backbone_lr: PositiveFloat | None = None
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    clip_norm: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 0.05
     schedule: Literal["cosine", "epoch-cosine", "step"] = "cosine"
     warmup: Share = 0.0
     average: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
-    # Stage 1: views
+    # Stage 1: augmentation
     feature_noise: NonNegativeFloat = 0.8
     crop: Literal["none", "shift", "zoom"] = "zoom"
     min_crop: Annotated[float, Field(gt=0, le=1)] = 0.5
     flip: bool = True
+    turn: bool = False
+    tilt: Annotated[float, Field(ge=0, le=45)] = 0.0
+    brightness: Share = 0.0
     jitter: Share = 0.2
     greyscale: Share = 0.0
     cutout: Share = 0.0
@@ -102,7 +114,12 @@ class Config(BaseModel):
 
     @property
     def frozen(self) -> bool:
-        return self.tuned_blocks == 0
+        """Whether the backbone stays as it is in stage 1, which then works on its features."""
+        return self.tuned_blocks == 0 or self.tuning_steps > 0
+
+    @property
+    def tunes_first(self) -> bool:
+        return self.tuned_blocks != 0 and self.tuning_steps > 0
 
     @property
     def cosine_head(self) -> bool:

@@ -1,12 +1,14 @@
 """Progress and notes. The library never prints: it hands these to the caller's callback."""
 
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
 T = TypeVar("T")
+SECONDS_TO_ESTIMATE = 8
 
 
 @dataclass(frozen=True)
@@ -54,3 +56,29 @@ def track(items: Iterable[T], task: str, total: int | None, done: int = 0) -> It
         done += 1
         listener(Progress(task, done, total))
     listener(Progress(task, done, total, finished=True))
+
+
+@contextmanager
+def as_one_task(name: str, costs: Mapping[str, float], on_estimate: Callable[[float], None]) -> Iterator[None]:
+    """Also report the tasks in `costs`, which the caller may revise, as one.
+
+    `on_estimate` is called once with the seconds left, as soon as a task has run long enough to tell.
+    """
+    outer, shares, estimated = _listener.get(), dict[str, float](), False
+    began: dict[str, tuple[float, float]] = {}
+
+    def listen(event: Progress | Note) -> None:
+        nonlocal estimated
+        outer(event)
+        if isinstance(event, Progress) and event.total and event.task in costs:
+            shares[event.task] = event.done / event.total
+            done, total = sum(costs.get(task, 0) * share for task, share in shares.items()), sum(costs.values())
+            outer(Progress(name, int(done), int(total)))
+            then, done_then = began.setdefault(event.task, (time.monotonic(), done))
+            if not estimated and done > done_then and (taken := time.monotonic() - then) > SECONDS_TO_ESTIMATE:
+                estimated = True
+                on_estimate(taken * (total - done) / (done - done_then))
+
+    with listening(listen):
+        yield
+    outer(Progress(name, 1, 1, finished=True))

@@ -37,7 +37,7 @@ def read_recipe(recipe: object, shipped_only: bool = False) -> Recipe:
 def differences(config: Config, recipe: str) -> dict[str, Any]:
     """The settings in which `config` departs from a shipped recipe."""
     usual = Config(**read_recipe(recipe).values)
-    return {key: value for key, value in config if value != getattr(usual, key)}
+    return {key: value for key, value in config if key != "search" and value != getattr(usual, key)}
 
 
 def nearest_recipe(config: Config) -> str:

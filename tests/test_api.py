@@ -43,5 +43,5 @@ def test_a_model_and_its_folder_serve_alike(own_model, data, tmp_path):
 def test_report_lists_only_what_departs_from_the_recipe(cli, model_folder):
     table = cli("report", model_folder).out.split("differ from it")[1].split("\n\n")[0]
     assert [line.split()[0] for line in table.splitlines()[3:]] == [
-        "recipe", "backbone", "weights", "image_size", "neck_width", "steps", "aux_steps",
+        "recipe", "backbone", "weights", "image_size", "tuned_blocks", "neck_width", "steps", "aux_steps",
     ]  # fmt: skip

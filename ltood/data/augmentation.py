@@ -13,21 +13,23 @@ from torch import Tensor
 from ltood.config import Config
 from ltood.system.device import Hardware
 
-DRAWS = 13
+DRAWS = 16
 JITTER_CHANCE = 0.8
 
 
 def augmented(pixels: Tensor, draws: Tensor, config: Config) -> Tensor:
     """Bytes in, floats from 0 to 1 out."""
     with Hardware(pixels.device).mixed_precision(False):
-        images = _crop_and_flip(pixels / 255, draws[:, :5], config)
+        images = _moved(pixels / 255, draws, config)
         per_image = draws[:, :, None, None, None].unbind(1)
+        if config.brightness:
+            images = (images * (1 + (2 * per_image[15] - 1) * config.brightness)).clamp(0, 1)
         if config.jitter:
             images = torch.where(per_image[5] < JITTER_CHANCE, _jitter(images, per_image[6:10], config.jitter), images)
         if config.greyscale:
             images = torch.where(per_image[10] < config.greyscale, _grey(images), images)
         if config.cutout:
-            images = images.masked_fill(box_mask(draws[:, 11:], config.cutout, images.shape[-1]), 0.5)
+            images = images.masked_fill(box_mask(draws[:, 11:13], config.cutout, images.shape[-1]), 0.5)
         return images
 
 
@@ -38,7 +40,7 @@ def box_mask(centres: Tensor, side: Tensor | float, size: int) -> Tensor:
     return (inside[:, 0, :, None] & inside[:, 1, None, :])[:, None]
 
 
-def _crop_and_flip(images: Tensor, draws: Tensor, config: Config) -> Tensor:
+def _moved(images: Tensor, draws: Tensor, config: Config) -> Tensor:
     size, place = images.shape[-1], draws[:, :2]
     extent, offset = torch.ones_like(place), torch.zeros_like(place)
     if config.crop == "shift":  # whole pixels, up to an eighth of the side
@@ -53,7 +55,12 @@ def _crop_and_flip(images: Tensor, draws: Tensor, config: Config) -> Tensor:
         extent = torch.stack([torch.where(draws[:, 4] < 0.5, -extent[:, 0], extent[:, 0]), extent[:, 1]], 1)
     centres = (2 * torch.arange(size, device=images.device) + 1) / size - 1
     x, y = (offset[:, :, None] + extent[:, :, None] * centres).unbind(1)
-    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), -1)
+    x, y = torch.broadcast_tensors(x[:, None, :], y[:, :, None])
+    if config.turn or config.tilt:
+        angle = config.turn * (4 * draws[:, 13]).floor() * 90 + (2 * draws[:, 14] - 1) * config.tilt
+        cosine, sine = angle.deg2rad().cos()[:, None, None], angle.deg2rad().sin()[:, None, None]
+        x, y = cosine * x - sine * y, sine * x + cosine * y
+    grid = torch.stack([x, y], -1)
     if config.crop == "zoom":
         return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
     return F.grid_sample(images, grid, mode="nearest", align_corners=False)

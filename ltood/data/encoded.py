@@ -1,6 +1,6 @@
 """Labelled images as the trunk gives them: all that fitting needs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,19 +21,28 @@ class EncodedSet:
     inputs: Inputs  # empty in a saved model whose branches part at the input
     examples: list[Example]  # with absolute paths
     digests: list[str]  # equal for identical pictures
+    blank_class: bool = False  # whether blank frames make up a class
 
     def __len__(self) -> int:
         return len(self.examples)
 
     def __add__(self, other: "EncodedSet") -> "EncodedSet":
         inputs = torch.cat([self.inputs[:], other.inputs[:]])
-        return EncodedSet(inputs, self.examples + other.examples, self.digests + other.digests)
+        return EncodedSet(
+            inputs, self.examples + other.examples, self.digests + other.digests, self.blank_class or other.blank_class
+        )
 
     def where(self, mask: Sequence[bool] | np.ndarray) -> "EncodedSet":
         rows = np.flatnonzero(mask)
         return EncodedSet(
-            select(self.inputs, rows), [self.examples[row] for row in rows], [self.digests[row] for row in rows]
+            select(self.inputs, rows),
+            [self.examples[row] for row in rows],
+            [self.digests[row] for row in rows],
+            self.blank_class,
         )
+
+    def among(self, digests: Set[str]) -> np.ndarray:
+        return np.array([digest in digests for digest in self.digests], bool)
 
     def classes(self) -> list[str]:
         return sorted({example.label for example in self.examples})

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import os
 import stat
 from collections.abc import Iterator
@@ -111,6 +112,21 @@ def read_levels(path: str) -> Levels | None:
     return None
 
 
+def declared_pixels(content: bytes) -> int:
+    """How many pixels decoding will take, by the header alone. 0 if that is unreadable."""
+    with suppress(UnreadableImage), _naming_the_cause():
+        if content[:4] in TIFF_MAGIC:
+            import tifffile
+
+            with tifffile.TiffFile(io.BytesIO(content), _multifile=False) as tiff:
+                return min(tiff.pages.first.imagewidth * tiff.pages.first.imagelength, MAX_PIXELS)
+        try:
+            return min(math.prod(_header(io.BytesIO(content), content[:8]).size), MAX_PIXELS)
+        except Image.DecompressionBombError:
+            return MAX_PIXELS
+    return 0
+
+
 def snapshot(image: Image.Image) -> Image.Image | Unloadable:
     """The pixels as they are now: the owner may go on to seek, draw on or close the image."""
     try:
@@ -175,17 +191,20 @@ def _opened(source: Source, size: int | None, decoding: Decoding) -> Iterator[Op
             yield from _from_tiff(file, decoding) if is_tiff else _from_file(file, start, size)
 
 
-def _from_file(file: BinaryIO, start: bytes, size: int | None) -> Iterator[Opened]:
-    image: Image.Image
+def _header(file: BinaryIO, start: bytes) -> Image.Image:
     try:
-        image = Image.open(file, formats=FORMATS)
+        return Image.open(file, formats=FORMATS)
     except UnidentifiedImageError:
         if start[4:8] != b"ftyp":
             raise
         from pillow_heif import HeifImageFile
 
         file.seek(0)
-        image = HeifImageFile(file)
+        return HeifImageFile(file)
+
+
+def _from_file(file: BinaryIO, start: bytes, size: int | None) -> Iterator[Opened]:
+    image = _header(file, start)
     with room_for(*image.size, image.format):
         if (samples := _deep_colour(image, file, start)) is not None:
             yield _Samples(samples, _orientation(image)), ""

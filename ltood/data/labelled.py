@@ -15,7 +15,7 @@ from ltood.data.grids import Frame, TableSource, name_of
 from ltood.data.masks import check_no_masks
 from ltood.data.mistakes import check_not_splits
 from ltood.data.selection import selected
-from ltood.data.tables import clean_name
+from ltood.data.tables import clean_name, unquoted
 from ltood.errors import LtoodError, some
 
 Labelled = TableSource  # or a folder of class folders
@@ -88,7 +88,7 @@ def _from_table(table: TableSource, folder: Path) -> Iterator[Example]:
         if path is None:
             missing.append(f"row {number} ({cells['path']})")
             continue
-        example = Example(clean_name(cells["label"]), path, clean_name(cells.get("group", "")))
+        example = Example(unquoted(cells["label"]), path, clean_name(cells.get("group", "")))
         first_number, first = first_rows.setdefault(os.path.realpath(path), (number, example))
         for field in ("label", "group"):
             if getattr(first, field) != getattr(example, field):

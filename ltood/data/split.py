@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ltood.data.series import members
+
 ALWAYS_TRAINED = -1
 
 
@@ -20,8 +22,10 @@ def related_units(digests: Sequence[str], groups: Sequence[str]) -> np.ndarray:
     return connected_components(graph, directed=False)[1][rows]
 
 
-def assign_folds(labels: np.ndarray, units: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """A fold per image, each class spread evenly. No fold takes the last images of a class away from training."""
+def assign_folds(
+    labels: np.ndarray, units: np.ndarray, folds: int, seed: int, barred: np.ndarray | None = None
+) -> np.ndarray:
+    """A fold per image, each class spread evenly. No fold takes a class's last images, or a `barred` image's unit."""
     counts = np.bincount(labels)
     filled = np.zeros((len(counts), folds), np.int64)
     totals = np.zeros(folds, np.int64)
@@ -29,7 +33,7 @@ def assign_folds(labels: np.ndarray, units: np.ndarray, folds: int, seed: int) -
     for rows in sorted(_shuffled_units(units, seed), key=len, reverse=True):
         classes, added = np.unique(labels[rows], return_counts=True)
         allowed = np.flatnonzero((filled[classes] + added[:, None] < counts[classes, None]).all(0))
-        if len(allowed):
+        if len(allowed) and (barred is None or not barred[rows].any()):
             crowding = (filled[classes] / counts[classes, None]).sum(0)
             fold = allowed[np.lexsort((totals[allowed], crowding[allowed]))[0]]
             assigned[rows] = fold
@@ -56,6 +60,5 @@ def hold_out(labels: np.ndarray, units: np.ndarray, share: float, seed: int) -> 
 
 
 def _shuffled_units(units: np.ndarray, seed: int) -> list[np.ndarray]:
-    order = np.argsort(units, kind="stable")
-    members = np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
-    return [members[unit] for unit in np.random.default_rng(seed).permutation(len(members))]
+    rows = members(units)
+    return [rows[unit] for unit in np.random.default_rng(seed).permutation(len(rows))]

@@ -11,6 +11,7 @@ from ltood.errors import LtoodError, some
 
 HEADER_WITHIN = 50  # rows
 FORMULA_ERROR = re.compile(r"#(N/A|N/B|N/D|NV|[¡¿]?[A-Z][A-Z/0]+[!?])|Err:\d{3}")
+FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,\s])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?")
 Rows = Iterator[tuple[int, dict[str, str]]]
@@ -20,6 +21,11 @@ def clean_name(name: str) -> str:
     """Names that differ only in Unicode normalisation, no-break spaces or spaces around them are one name."""
     text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")  # a folder's name may be any bytes
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
+
+
+def unquoted(label: str) -> str:
+    """A label without the mark that keeps a spreadsheet from running it as a formula."""
+    return clean_name(label[1:] if label.startswith("'") and FORMULA.match(label[1:]) else label)
 
 
 def headings(row: Sequence[str]) -> list[str]:

@@ -29,22 +29,26 @@ def class_balanced_weights(labels: np.ndarray, counts: np.ndarray) -> np.ndarray
     return (np.bincount(pools) / np.bincount(pools, held))[pools[labels]] / len(counts)
 
 
+def independent_images(weights: np.ndarray, groups: np.ndarray) -> float:
+    """How many independent images of equal weight these are worth, if a group is worth no more than one."""
+    return float(weights.sum() ** 2 / np.square(np.bincount(groups, weights)).sum())
+
+
 @dataclass(frozen=True)
 class Calibration:
-    """One entry per held-out image."""
-
+    # One entry per held-out image:
     scores: np.ndarray
     weights: np.ndarray
     labels: np.ndarray
     predicted: np.ndarray
     confidences: np.ndarray  # the probability given to the predicted class
     true_chances: np.ndarray  # and to the true one
-
-    @cached_property
-    def _ranked(self) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(self.scores)
-        at_least = np.append(np.cumsum(self.weights[order][::-1])[::-1], 0)
-        return self.scores[order], (at_least + self._new_weight) / (at_least[0] + self._new_weight)
+    groups: np.ndarray  # equal for related images
+    # A score above `steps[i - 1]` and at most `steps[i]` has the p-value `shares[i]`.
+    steps: np.ndarray
+    shares: np.ndarray
+    optimism: float = 0.0  # how much choosing on these images flatters their balanced accuracy
+    catch: float | None = None  # the share of a known class's images that are rejected when it is left out
 
     @cached_property
     def _new_weight(self) -> float:
@@ -56,24 +60,22 @@ class Calibration:
         return 1 / self._new_weight
 
     def p_values(self, scores: np.ndarray) -> np.ndarray:
-        """The weighted share of known images that score at least as high, the judged image included: never 0."""
-        ranked, shares = self._ranked
-        return shares[np.searchsorted(ranked, scores)]
+        """The share of known images, classes counted equally, that score at least as high. It is never 0."""
+        return self.shares[np.searchsorted(self.steps, scores)]
 
     def rejects(self, scores: np.ndarray, keep: float) -> np.ndarray:
         return self.p_values(scores) <= 1 - check_share("keep", keep)
 
     def threshold(self, keep: float) -> float:
         """The highest score that is accepted. Infinite if none is rejected."""
-        ranked, shares = self._ranked
-        accepted = int((shares > 1 - check_share("keep", keep)).sum())
-        return float(ranked[accepted - 1]) if accepted <= len(ranked) else np.inf
+        accepted = int((self.shares > 1 - check_share("keep", keep)).sum())
+        return float(self.steps[accepted - 1]) if accepted <= len(self.steps) else np.inf
 
     def warn_if_short(self, keep: float) -> None:
         """Say so if the held-out images cannot support the rate asked for, and say what would."""
         if keep == 1 or (needed := round(2 / (1 - keep))) <= self.effective_images:
             return
-        effect = "no image can be rejected" if self.threshold(keep) == np.inf else "the rate rests on one or two images"
+        effect = "no image can be rejected" if self.threshold(keep) == np.inf else "the rate is a rough guess"
         events.warn(
             f"With --keep {keep:g}, {effect}: counting classes equally, the held-out images are worth "
             f"{self.effective_images:.0f} and this rate needs {needed}. Label more images, of the rarest classes "

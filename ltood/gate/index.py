@@ -1,5 +1,6 @@
 """The index: main-branch features of the training images, and their class means."""
 
+from collections.abc import Sequence
 from typing import cast
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from ltood.gate.plda import Plda
 from ltood.gate.search import FaissSearch
-from ltood.gate.whitening import Whitening
+from ltood.gate.whitening import TrunkSpace, Whitening
 from ltood.network.branch import class_means
 
 
@@ -17,6 +18,7 @@ class FeatureIndex(nn.Module):
 
     `images`: every training image. `means`: class means, of length 1. `centred`: class means of the centred features,
     for the nearest-class-mean classifier. `whitened`: whitened class means. `directions`: those, of length 1.
+    `trunk` and `bearings`: the last two again, in `TrunkSpace`.
     """
 
     labels: Tensor
@@ -24,22 +26,30 @@ class FeatureIndex(nn.Module):
     centre: Tensor
     cohesion: Tensor  # per class, the mean cosine between two of its images; NaN for a single image
 
-    def __init__(self, width: int, labels: Tensor, with_plda: bool = False) -> None:
+    def __init__(self, width: int, labels: Tensor, scores: Sequence[str] = ()) -> None:
         super().__init__()
         self.register_buffer("labels", labels.clone())
         self.register_buffer("counts", torch.bincount(labels))
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("cohesion", torch.zeros(len(self.counts)))
         self.whitening = Whitening(width)
-        self.plda = nn.ModuleList(Plda(width, len(self.counts)) for _ in range(2 * with_plda))
+        self.plda = nn.ModuleList(Plda(width, len(self.counts)) for _ in range(2 * ("plda" in scores)))
+        self.trunk_space = TrunkSpace(width) if {"angle", "distance"} & set(scores) else None
         self.searches = nn.ModuleDict()
 
     @classmethod
     def of(
-        cls, features: Tensor, labels: Tensor, with_images: bool = True, plda: tuple[Tensor, Tensor] | None = None
+        cls,
+        features: Tensor,
+        labels: Tensor,
+        with_images: bool = True,
+        scores: Sequence[str] = (),
+        before_neck: Tensor | None = None,
+        final_counts: Tensor | None = None,
     ) -> "FeatureIndex":
-        """For the `plda` score, give the features before the neck, and the final model's class sizes."""
-        index = cls(features.shape[1], labels).to(features.device)
+        """Some `scores` also need the features before the neck, and the final model's class sizes."""
+        index = cls(features.shape[1], labels, scores).to(features.device)
+        before_neck = features if before_neck is None else before_neck
         classes, units = len(index.counts), F.normalize(features)
         means = class_means(units, labels, classes)
         index.whitening.fit(units, labels, means)
@@ -53,9 +63,13 @@ class FeatureIndex(nn.Module):
             "directions": F.normalize(index.whitening(means)),
             **({"images": units} if with_images else {}),
         }
+        if index.trunk_space is not None:
+            centres = index.trunk_space.fit(before_neck, index.labels)
+            vectors |= {"trunk": centres, "bearings": F.normalize(centres)}
         index.searches.update({name: FaissSearch.of(points) for name, points in vectors.items()})
-        if plda:
-            index.plda.extend(Plda.of(F.normalize(points), index.labels, plda[1]) for points in (features, plda[0]))
+        sizes = index.counts if final_counts is None else final_counts
+        for number, points in zip(range(len(index.plda)), (features, before_neck)):
+            index.plda[number] = Plda.of(F.normalize(points), index.labels, sizes)
         return index
 
     def search(self, name: str) -> FaissSearch:

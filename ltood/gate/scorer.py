@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ltood.config import Config
-from ltood.gate.scores import FUSED, SCORES, MainOutput
+from ltood.gate.scores import SCORES, MainOutput, parts_of
 
 ALLOWANCE = "rare-class allowance"
 
@@ -26,6 +26,7 @@ def rarity_slope(affinities: Tensor, rarity: Tensor, weights: Tensor) -> Tensor:
 class Scorer(nn.Module):
     """Gives the parts that add up to the score, in standard deviations of held-out known images."""
 
+    shares: Tensor
     slopes: Tensor
     means: Tensor
     spreads: Tensor
@@ -35,9 +36,9 @@ class Scorer(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
-        self.names = FUSED if config.score == "fused" else (config.score,)
+        self.names = parts_of(config.score)
         self.correction = SCORES[self.names[0]].correction
-        for name, value in (("slopes", 0.0), ("means", 0.0), ("spreads", 1.0)):
+        for name, value in (("slopes", 0.0), ("means", 0.0), ("spreads", 1.0), ("shares", 1 / len(self.names))):
             self.register_buffer(name, torch.full((len(self.names),), value))
         self.register_buffer("ceiling", torch.zeros(()))
         self.register_buffer("smallest_class", torch.ones(()))
@@ -66,8 +67,11 @@ class Scorer(nn.Module):
     def _rarity(self, class_sizes: Tensor) -> Tensor:
         return class_sizes.float() ** -self.correction.power
 
+    def standardised(self, raw: Tensor) -> Tensor:
+        return (raw - self.means) / self.spreads
+
     def _scaled(self, raw: Tensor) -> Tensor:
-        return (raw - self.means) / self.spreads / len(self.names)
+        return self.standardised(raw) * self.shares
 
     def _parts(self, raw: Tensor) -> Tensor:
         plain, corrected = self._scaled(raw).unbind()

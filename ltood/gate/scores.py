@@ -61,6 +61,19 @@ def mahalanobis(output: MainOutput, config: Config) -> Affinities:
     return -distances.clamp_min(0).sqrt(), classes
 
 
+def trunk_angles(output: MainOutput, config: Config) -> Affinities:
+    """As `whitened_cosines`, but before the neck. It catches what lies between the classes."""
+    assert output.index.trunk_space is not None
+    return output.index.cosines("bearings", output.index.trunk_space(output.before_neck), CANDIDATE_CLASSES)
+
+
+def trunk_distances(output: MainOutput, config: Config) -> Affinities:
+    """As `mahalanobis`, but before the neck. It catches what is unlike everything."""
+    assert output.index.trunk_space is not None
+    distances, classes = output.index.searches["trunk"](output.index.trunk_space(output.before_neck), CANDIDATE_CLASSES)
+    return -distances.clamp_min(0).sqrt(), classes
+
+
 def neighbour_cosines(output: MainOutput, config: Config) -> Affinities:
     """Cosine to the nearest training images. Sun et al., "OOD Detection with Deep Nearest Neighbors", ICML 2022."""
     cosines, rows = output.index.cosines("images", output.features, config.neighbours)
@@ -109,7 +122,18 @@ SCORES = {
     "ncm": Score(mean_cosines, best),
     "whitened": Score(whitened_cosines, best),
     "mahalanobis": Score(mahalanobis, best),
+    "angle": Score(trunk_angles, best),
+    "distance": Score(trunk_distances, best),
     "knn": Score(neighbour_cosines, last, Correction(strength=0)),
     "msp": Score(logits, softmax_odds, Correction(strength=0)),
 }
-FUSED = ("energy", "whitened")  # unlike plain distances, both hold up under outlier exposure
+MIXES = {
+    "fused": ("energy", "whitened"),  # unlike plain distances, both hold up under outlier exposure
+    "blend": ("plda", "angle", "distance"),
+}
+# The shares that `blend` chooses among. None is an angle alone, which junk can pass by chance.
+BLENDS = ((1 / 3, 1 / 3, 1 / 3), (1, 0, 0), (0, 1 / 2, 1 / 2), (1 / 4, 3 / 4, 0))
+
+
+def parts_of(score: str) -> tuple[str, ...]:
+    return MIXES.get(score, (score,))

@@ -1,7 +1,10 @@
 """Whitening by the pooled within-class covariance."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+from ltood.network.branch import class_means
 
 SHRINKAGE = 0.4
 
@@ -37,3 +40,31 @@ class Whitening(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.centre) @ self.matrix
+
+
+class TrunkSpace(nn.Module):
+    """The trunk's features, standardised, at length 1, and whitened with rare classes counting for more."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+        self.whitening = Whitening(width)
+
+    def fit(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Returns the class means in this space."""
+        self.mean.copy_(features.mean(0))
+        self.spread.copy_(features.std(0).clamp_min(1e-6))
+        units, counts = self._units(features), labels.bincount()
+        means, gains = class_means(units, labels, len(counts)), counts.rsqrt()
+        self.whitening.fit(units, labels, means, 0.5, gains / gains[labels].mean())
+        return self.whitening(means)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.whitening(self._units(features))
+
+    def _units(self, features: Tensor) -> Tensor:
+        return F.normalize((features - self.mean) / self.spread)

@@ -17,6 +17,7 @@ from ltood.gate.rates import DEFAULT_KEEP
 from ltood.inference import metrics
 from ltood.inference.recognizer import Recognizer
 from ltood.inference.scoring import Scoring
+from ltood.inference.uncertainty import FEW_GROUPS, Estimate, estimate
 from ltood.inference.verdicts import Options, Result
 
 TPR_POINTS = (0.98, 0.95, 0.9, 0.8)
@@ -40,7 +41,9 @@ class ClassResult(BaseModel):
     name: str
     training_images: int
     test_images: int
+    test_groups: int | None = None  # sets of related images
     accuracy: float
+    accuracy_interval: tuple[float, float] | None = None
     rejected: float
 
 
@@ -83,6 +86,9 @@ class Evaluation(BaseModel):
     images: int
     accuracy: float
     balanced_accuracy: float
+    balanced_accuracy_interval: tuple[float, float] | None = None  # 90%
+    unmeasured_classes: list[str] = []  # with too few independent held-out images
+    estimated_catch: float | None = None  # of new classes' images, from leaving known classes out
     top_accuracy: dict[int, float] = {}
     rejected: float  # mean over classes
     rejected_rarest_third: float | None
@@ -137,11 +143,13 @@ def evaluate(model: Recognizer, data: Labelled, ood: Sequence[StrPath], options:
 
     everything = (result for part in (results, *unknown.values()) for result in part)
     unreadable = {str(result.path): str(result.error) for result in everything if result.status == "error"}
-    labels = np.array([numbers[one.label] for one, result in zip(known, results) if result.status != "error"], int)
+    read = [one for one, result in zip(known, results) if result.status != "error"]
+    labels = np.array([numbers[one.label] for one in read], int)
     evaluation = _summarise(
         model,
         options,
         labels,
+        np.unique([one.group or one.path for one in read], return_inverse=True)[1],
         _readable(results, name_of(data)),
         {name: _readable(part, name) for name, part in unknown.items()},
     )
@@ -158,7 +166,12 @@ def _readable(results: list[Result], name: str) -> list[Result]:
 
 
 def _summarise(
-    model: Recognizer, options: Options, labels: np.ndarray, results: list[Result], unknown: dict[str, list[Result]]
+    model: Recognizer,
+    options: Options,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    results: list[Result],
+    unknown: dict[str, list[Result]],
 ) -> Evaluation:
     numbers = {name: number for number, name in enumerate(model.classes)}
     truths = [model.classes[label] for label in labels]
@@ -167,9 +180,9 @@ def _summarise(
     sets = None
     if options.coverage is not None:
         sets = np.array([(truth in one.candidates, len(one.candidates)) for truth, one in zip(truths, results)])
-    evaluation = measure(
-        model, options.keep, labels, predicted, np.array([one.confidence for one in results]), scores, sets
-    )
+    expected = estimate(labels, labels == predicted, groups, None, len(model.classes), 0)
+    confidences = np.array([one.confidence for one in results])
+    evaluation = measure(model, options.keep, labels, predicted, confidences, scores, expected, sets)
     if options.top > 1:
         hits = [truth == one.label or truth in dict(one.alternatives) for truth, one in zip(truths, results)]
         evaluation.top_accuracy = {options.top: float(np.mean(hits))}
@@ -197,7 +210,12 @@ def _summarise(
 def held_out_evaluation(model: Recognizer, keep: float = DEFAULT_KEEP) -> Evaluation:
     """The model on its calibration images. They set the threshold, so the overall rejection rate is no test."""
     held = model.calibration
-    return measure(model, keep, held.labels, held.predicted, held.confidences, {"known": held.scores})
+    correct, classes = held.labels == held.predicted, len(model.classes)
+    expected = estimate(held.labels, correct, held.groups, model.counts, classes, held.optimism)
+    result = measure(model, keep, held.labels, held.predicted, held.confidences, {"known": held.scores}, expected)
+    result.unmeasured_classes = [model.classes[k] for k in np.flatnonzero(expected.class_groups < FEW_GROUPS)]
+    result.estimated_catch = held.catch
+    return result
 
 
 def measure(
@@ -207,14 +225,16 @@ def measure(
     predicted: np.ndarray,
     confidences: np.ndarray,
     scores: dict[str, np.ndarray],
+    expected: Estimate,
     sets: np.ndarray | None = None,
 ) -> Evaluation:
     """`scores` holds the known images first, then each unknown set. `sets` holds each image's hit and size."""
     classes, counts, correct = model.classes, model.counts, labels == predicted
-    per_image = {"accuracy": correct, "rejected": model.calibration.rejects(scores["known"], keep)}
+    per_image = {"rejected": model.calibration.rejects(scores["known"], keep)}
     if sets is not None:
         per_image |= {"coverage": sets[:, 0], "set_size": sets[:, 1]}
     per_class = {name: metrics.class_averages(labels, values, len(classes)) for name, values in per_image.items()}
+    per_class["accuracy"] = expected.class_accuracies
     tested = np.bincount(labels, minlength=len(classes))
 
     def group(mask: np.ndarray) -> Group:
@@ -227,7 +247,8 @@ def measure(
         keep=keep,
         images=len(labels),
         accuracy=float(correct.mean()),
-        balanced_accuracy=overall.accuracy,
+        balanced_accuracy=expected.accuracy,
+        balanced_accuracy_interval=expected.interval,
         rejected=overall.rejected,
         rejected_rarest_third=metrics.mean_or_none(per_class["rejected"][metrics.rarest_third(counts)]),
         coverage=overall.coverage,
@@ -240,7 +261,9 @@ def measure(
                 name=classes[k],
                 training_images=counts[k],
                 test_images=tested[k],
+                test_groups=expected.class_groups[k],
                 accuracy=per_class["accuracy"][k],
+                accuracy_interval=tuple(expected.class_intervals[k]),
                 rejected=per_class["rejected"][k],
             )
             for k in np.flatnonzero(tested)

@@ -41,13 +41,17 @@ class Model(Recognizer):
     ) -> list[Result]:
         """One result per input, in order. A folder stands for the images in it."""
         with events.listening(progress):
-            return list(self.stream(images, Options(keep, prior, top, coverage, views)))
+            return list(self._results(images, Options(keep, prior, top, coverage, views), promptly=False))
 
     def stream(self, images: Images, options: Options | None = None) -> Iterator[Result]:
-        """As `score`, one result at a time, in flat memory."""
-        scoring = Scoring(self, options or Options())
-        self.calibration.warn_if_short(scoring.options.keep)
-        return (judged.result for judged in scoring.label(events.track(scoring.judge(each(images)), "Scoring", None)))
+        """As `score`, in flat memory. `images` is read on a thread, so that no result waits for a later input."""
+        return self._results(images, options or Options(), promptly=True)
+
+    def _results(self, images: Images, options: Options, promptly: bool) -> Iterator[Result]:
+        scoring = Scoring(self, options)
+        self.calibration.warn_if_short(options.keep)
+        verdicts = (scoring.judge_promptly if promptly else scoring.judge)(each(images))
+        return (judged.result for judged in scoring.label(events.track(verdicts, "Scoring", None)))
 
     def evaluate(
         self,

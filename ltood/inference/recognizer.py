@@ -63,6 +63,11 @@ class Recognizer:
             for one in self.predictors
         )
 
+    @property
+    def blank_score(self) -> float:
+        """The least OOD score of a blank frame: beyond every threshold, unless such frames are a class."""
+        return -np.inf if self.members[0].record.split.trained.blank_class else float(self.calibration.steps[-1]) + 1
+
     def fingerprint(self) -> str:
         """Changes whenever the model is trained, refitted or calibrated anew."""
         held = self.calibration

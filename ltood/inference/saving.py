@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,8 +20,9 @@ from ltood.errors import LtoodError, first_line
 from ltood.gate.calibration import Calibration
 from ltood.gate.index import FeatureIndex
 from ltood.gate.scorer import Scorer
+from ltood.gate.scores import parts_of
 from ltood.gate.search import FaissSearch
-from ltood.inference.migration import migrated
+from ltood.inference.migration import migrated, migrated_calibration, migrated_weights
 from ltood.inference.model import Model
 from ltood.inference.predictor import Branches, Predictor
 from ltood.inference.recognizer import Member
@@ -39,14 +41,15 @@ from ltood.version import VERSION
 # Attributes, and their keys in the manifest.
 MODEL_KEYS = {name: name for name in ("classes", "unreadable", "run", "vote", "jointly_calibrated")}
 MODEL_KEYS |= {"softening": "temperature"}
-RECORD_KEYS = ("recipe", "seed", "class_sizes", "levels")
+RECORD_KEYS = ("recipe", "seed", "class_sizes", "levels", "optimism")
 M = TypeVar("M", bound=torch.nn.Module)
 
 
 def save_model(model: Model, folder: Path) -> None:
     if not distributed.is_writer():
         return
-    held = {field.name: torch.from_numpy(getattr(model.calibration, field.name)) for field in fields(Calibration)}
+    values = {field.name: getattr(model.calibration, field.name) for field in fields(Calibration)}
+    held = {name: torch.from_numpy(np.array(value)) for name, value in values.items() if value is not None}
     files, members = {"calibration.safetensors": to_bytes(held)}, []
     for number, (member, predictor) in enumerate(zip(model.members, model.predictors)):
         files |= {f"{number}-{role}": content for role, content in _member_files(member).items()}
@@ -70,9 +73,14 @@ def _member_files(member: Member) -> dict[str, bytes]:
     features = {name: part.inputs[:] for name, part in parts.items() if predictor.trunk.gives_features}
     if member.record.outliers is not None:
         features["outliers"] = member.record.outliers
+    if member.record.tuned_on:
+        features["tuned_on"] = torch.from_numpy(split.trained.among(member.record.tuned_on))
     if split.folds is not None:
         features["folds"] = torch.from_numpy(split.folds)
-    listing = {name: {"examples": part.examples, "digests": part.digests} for name, part in parts.items()}
+    listing = {
+        name: {"examples": part.examples, "digests": part.digests, "blank_class": part.blank_class}
+        for name, part in parts.items()
+    }
     return {
         "trunk.safetensors": to_bytes(predictor.trunk.state),
         "head.safetensors": to_bytes(weights),
@@ -90,9 +98,9 @@ def load_model(folder: Path, device: torch.device) -> Model:
                 _load_member(entry, manifest["classes"], partial(_read_role, read, number), device)
                 for number, entry in enumerate(manifest["members"])
             ]
-        held = {
-            name: values.numpy() for name, values in safetensors.torch.load(read("calibration.safetensors")).items()
-        }
+        stored = safetensors.torch.load(read("calibration.safetensors"))
+        held: dict[str, Any] = {name: value.numpy() if value.ndim else value.item() for name, value in stored.items()}
+        held = migrated_calibration(held, members[0].record.split)
         entries = {name: manifest[key] for name, key in MODEL_KEYS.items()}
         return Model(members=members, calibration=Calibration(**held), folder=folder.absolute(), **entries)
     except torch.OutOfMemoryError:
@@ -115,13 +123,16 @@ def _load_member(
     )
     parts = {
         name: EncodedSet(
-            features.get(name, torch.empty(0)), [Example(*row) for row in part["examples"]], part["digests"]
+            features.get(name, torch.empty(0)),
+            [Example(*row) for row in part["examples"]],
+            part["digests"],
+            part.get("blank_class", True),
         )
         for name, part in json.loads(read("images.json")).items()
     }
     kind = FeatureTrunk if state else PixelTrunk
     trunk = kind(config, device, state, entry["vit"] and VitShape(*entry["vit"]), Decoding.from_json(entry["decoding"]))
-    weights = {name.replace("head.index.", "index."): value for name, value in weights.items()}  # formats 1 and 2
+    weights = migrated_weights(weights)
 
     def filled(module: M, name: str) -> M:
         fill(module, under(name, weights))
@@ -132,11 +143,17 @@ def _load_member(
         main = Branch(config, entry["width"], len(classes), body)
         return filled(Branches(main, CLASSIFIERS[config.classifier](config, main)), name)
 
-    index = filled(FeatureIndex(entry["width"], parts["trained"].labels(classes), config.score == "plda"), "index")
+    index = filled(FeatureIndex(entry["width"], parts["trained"].labels(classes), parts_of(config.score)), "index")
     index.searches.update({name: FaissSearch.from_bytes(read(f"index-{name}.faiss")) for name in entry["searches"]})
     split = Split(parts["trained"], parts.get("held"), np.asarray(features["folds"]) if "folds" in features else None)
+    tuned_on = frozenset(compress(split.trained.digests, features.get("tuned_on", ())))
     return Member(
         Predictor(config, trunk, branches("head"), index, filled(Scorer(config), "scorer"), entry["temperature"]),
-        Record(split=split, outliers=features.get("outliers"), **{name: entry[name] for name in RECORD_KEYS}),
+        Record(
+            split=split,
+            tuned_on=tuned_on,
+            outliers=features.get("outliers"),
+            **{name: entry[name] for name in RECORD_KEYS},
+        ),
         [branches(f"probe{number}") for number in range(entry["probes"])],
     )

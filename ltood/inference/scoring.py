@@ -118,6 +118,7 @@ class Scoring:
         scores = model.unfamiliarity(outputs).cpu().numpy()
         if not np.isfinite(scores).all():
             raise LtoodError("the model gave a score that is not a number; train it again")
+        scores = np.where([chunk[row][0].blank for row in rows], scores.clip(model.blank_score), scores)
         p_values, rejected = model.calibration.p_values(scores), model.calibration.rejects(scores, self.options.keep)
         for row, score, p_value, unknown in zip(rows, scores.tolist(), p_values.tolist(), rejected):
             status: Literal["known", "unknown"] = "unknown" if unknown else "known"

@@ -23,6 +23,11 @@ def square_root(counts: Tensor, progress: float) -> Tensor:
     return instance(counts.sqrt(), progress)
 
 
+def fourth_root(counts: Tensor, progress: float) -> Tensor:
+    """P(k) ∝ n_k^¼. A short run then spends few steps on the large classes."""
+    return instance(counts**0.25, progress)
+
+
 def progressive(counts: Tensor, progress: float) -> Tensor:
     """P(k) = (1 - λ) n_k/N + λ/K, with λ the progress."""
     return instance(counts, progress).lerp(class_balanced(counts, progress), progress)
@@ -32,5 +37,6 @@ SAMPLERS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "instance": instance,
     "class": class_balanced,
     "sqrt": square_root,
+    "fourth-root": fourth_root,
     "progressive": progressive,
 }

@@ -1,5 +1,6 @@
 """A timm network that takes plain pixels. timm is slow to import, so it is imported only to build one."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -45,16 +46,20 @@ class Backbone(nn.Module):
                 layer.fused_attn = False  # type: ignore[assignment]
         return self.to(device)
 
-    def tune_last(self, blocks: int | str) -> None:
-        """Freeze all but the last `blocks`, as timm groups them, and what follows those."""
+    def depths(self) -> dict[nn.Parameter, int]:
+        """For each weight, how many blocks follow its own, as timm groups them."""
         from timm.models import group_parameters
 
-        if isinstance(blocks, int):
-            groups = list(group_parameters(self.network, self.network.group_matcher()).values())
-            # The last group may be only a final norm, which is no block.
-            blocks += all(self.network.get_parameter(name).ndim < 2 for name in groups[-1])
-            for name in (name for group in groups[:-blocks] for name in group):
-                self.network.get_parameter(name).requires_grad_(False)
+        find = self.network.get_parameter
+        groups = list(group_parameters(self.network, self.network.group_matcher()).values())
+        last = len(groups) - 1 - all(find(name).ndim < 2 for name in groups[-1])  # a final norm alone is no block
+        return {find(name): max(0, last - number) for number, group in enumerate(groups) for name in group}
+
+    def tune_last(self, blocks: int | str) -> None:
+        """Freeze all but the last `blocks`, and what follows those."""
+        for weight, depth in self.depths().items():
+            if isinstance(blocks, int) and depth >= blocks:
+                weight.requires_grad_(False)
 
 
 def create_backbone(config: Config, load_weights: bool = True) -> Backbone:
@@ -83,6 +88,11 @@ def create_backbone(config: Config, load_weights: bool = True) -> Backbone:
     if load_weights:
         _check_size(backbone, config)
     return backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def patch_side(config: Config) -> int:
+    """The pixels along one patch. An input should be a whole number of them."""
+    return int(match[1]) if (match := re.search(r"_patch(1[46])_", config.backbone)) else 16
 
 
 def _check_name(name: str) -> None:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from ltood import events
 from ltood.config import Config
+from ltood.data.blanks import BLANK, has_blank_class, is_blank
 from ltood.data.encoded import EncodedSet, Unreadable
 from ltood.data.images import UNLEARNED, Decoding, Source, read_image
 from ltood.data.labelled import Example
@@ -38,6 +39,10 @@ class Encoded:
     error: str = ""
     key: bytes = b""  # where to cache the output
     done: bool = False
+
+    @property
+    def blank(self) -> bool:
+        return self.note.endswith(BLANK)
 
 
 Keep = Callable[[Iterable[Encoded]], Iterator[np.ndarray]]
@@ -75,7 +80,7 @@ class Trunk(ABC):
         self, examples: Sequence[Example], unreadable: Unreadable, task: str, scratch: Path | None = None
     ) -> EncodedSet:
         """Encode labelled files. Those that cannot be read are left out, and added to `unreadable`."""
-        paths, kept, digests, noted = [example.path for example in examples], [], [], []
+        paths, kept, digests, noted, blank = [example.path for example in examples], [], [], [], []
 
         def readable(items: Iterable[Encoded]) -> Iterator[np.ndarray]:
             for item, example in zip(events.track(items, task, len(paths)), examples):
@@ -85,14 +90,15 @@ class Trunk(ABC):
                 kept.append(example._replace(path=os.path.abspath(example.path)))
                 digests.append(item.digest.hex())
                 noted.extend([f"{example.path} ({item.note})"] * bool(item.note))
+                blank.append(item.blank)
                 yield item.output[0]
             if not kept:
                 raise LtoodError(f"no image could be read, starting with {paths[0]}: {unreadable[paths[0]]}")
 
         inputs = self._collect(paths, readable, scratch)
         if noted:
-            events.note(f"Files with several pages: {some(noted, 3)}.")
-        return EncodedSet(inputs, kept, digests)
+            events.note(f"Files to look at: {some(noted, 3)}.")
+        return EncodedSet(inputs, kept, digests, has_blank_class([one.label for one in kept], blank))
 
     def _decode(self, source: Source, views: int) -> Encoded:
         try:
@@ -101,7 +107,9 @@ class Trunk(ABC):
             return Encoded(source, error=str(error), done=True)
         pixels = np.stack(to_views(picture.image, self.config.image_size, self.config.resize, views))
         digest = hashlib.sha256(np.ascontiguousarray(pixels[0]).data).digest()[:16]
-        return Encoded(source, pixels.transpose(0, 3, 1, 2), digest, picture.note)
+        pixels = pixels.transpose(0, 3, 1, 2)
+        notes = (picture.note, BLANK * bool(is_blank(torch.from_numpy(pixels[:1]))))
+        return Encoded(source, pixels, digest, "; ".join(filter(None, notes)))
 
     def _on_cores(
         self, work: Callable[[list[Source]], list[Encoded]], sources: Iterable[Source], views: int

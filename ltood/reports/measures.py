@@ -1,13 +1,16 @@
 """Reports on a model's quality: an evaluation, a saved model, a comparison."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ltood.errors import some
 from ltood.inference import metrics
 from ltood.inference.evaluation import Detection, Evaluation, Group, Histogram, held_out_evaluation
 from ltood.recipes import differences
 from ltood.reports.blocks import Bars, Block, Gallery, Plot, Table, Text, limited, percent, unreadable_files
+from ltood.workflows.changes import Changes
 
 if TYPE_CHECKING:
     from ltood.inference.model import Model
@@ -33,9 +36,12 @@ def evaluation_report(result: Evaluation) -> list[Block]:
         blocks.append(Plot("ROC curves", ("known images rejected", "unknown images caught"), curves))
     worst = sorted((one for one in result.classes if one.accuracy < 1), key=lambda one: one.accuracy)
     rows = [
-        (c.name, str(c.training_images), str(c.test_images), percent(c.accuracy), percent(c.rejected)) for c in worst
+        (c.name, str(c.training_images), str(c.test_images), percent(c.accuracy))
+        + (_between(c.accuracy_interval), percent(c.rejected))
+        for c in worst
     ]
-    blocks += limited("Worst classes", ["class", "training images", "images", "accuracy %", "rejected %"], rows[:8])
+    columns = ["class", "training images", "images", "accuracy %", "90% interval", "rejected %"]
+    blocks += limited("Worst classes", columns, rows[:8])
     confusions = [(true, given, str(images)) for true, given, images in result.confusions[:8]]
     blocks += limited("Commonest confusions", ["class", "taken for", "images"], confusions, text=2)
     bins = [
@@ -94,20 +100,37 @@ def estimated_counts(counts: dict[str, float]) -> list[Block]:
 
 
 def model_summary(model: "Model") -> list[Block]:
-    held, counts = held_out_evaluation(model), model.counts
-    whose = "Balanced accuracy" if model.jointly_calibrated else "The first member's balanced accuracy"
-    return [
-        Text(
-            f"{len(counts):,} classes of {counts.min():,} to {counts.max():,} images, {counts.sum():,} in all. "
-            f"{whose} on {held.images:,} held-out images: {percent(held.balanced_accuracy)}%."
-        ),
-        _group_table(held),
-        *unreadable_files(model.unreadable, len(model.unreadable)),
+    held = held_out_evaluation(model)
+    return [*_promises(model, held), _group_table(held), *unreadable_files(model.unreadable, len(model.unreadable))]
+
+
+def _promises(model: "Model", held: Evaluation) -> list[Block]:
+    counts, whose = model.counts, "Balanced" if model.jointly_calibrated else "The first member's balanced"
+    lines = [
+        f"{len(counts):,} classes of {counts.min():,} to {counts.max():,} images, {counts.sum():,} in all. "
+        f"{whose} accuracy on {held.images:,} held-out images: {percent(held.balanced_accuracy)}%.",
+        f"Expect {_between(held.balanced_accuracy_interval)}% on new images like these, as a mean over classes. "
+        "That does not cover a new camera or site.",
     ]
+    if few := held.unmeasured_classes:
+        lines.append(f"Too few independent images to measure: {some(few, 12)}.")
+    return list(map(Text, lines))
+
+
+def _between(interval: tuple[float, float] | None) -> str:
+    return f"{math.floor(100 * interval[0])} to {math.ceil(100 * interval[1])}" if interval else "-"
 
 
 def model_report(model: "Model") -> list[Block]:
-    blocks = model_summary(model)[:1]
+    held = held_out_evaluation(model)
+    blocks = _promises(model, held)
+    if held.estimated_catch is not None:
+        blocks.append(
+            Text(
+                f"When known classes are left out of the index, the gate catches {held.estimated_catch:.0%} of their "
+                f"images at --keep {held.keep:g}. New classes may be caught less often: the network learnt these."
+            )
+        )
     for number, member in enumerate(model.members, 1):
         config, recipe = member.predictor.config, member.record.recipe
         title = f"Member {number}: " * (len(model.members) > 1) + "The recipe, and settings that differ from it"
@@ -117,7 +140,7 @@ def model_report(model: "Model") -> list[Block]:
             _geometry(member),
         ]
     blocks.append(Text("The rest is measured on the held-out images, which also set the threshold."))
-    return blocks + evaluation_report(held_out_evaluation(model)) + unreadable_files(model.unreadable)
+    return blocks + evaluation_report(held) + unreadable_files(model.unreadable)
 
 
 def _geometry(member: "Member") -> Table:
@@ -153,4 +176,25 @@ def comparison_report(comparison: "Comparison") -> list[Block]:
         Table(f"Ranked on validation images, in %, mean of {comparison.seeds} seed(s)", columns, rows, len(keys)),
         *unreadable_files(comparison.unreadable),
         Text(f"Train the best with: {comparison.command}"),
+    ]
+
+
+def changes_report(changed: Changes) -> list[Block]:
+    rows = [
+        (
+            one.name,
+            str(one.images_before),
+            str(one.images_after),
+            percent(one.accuracy_before),
+            percent(one.accuracy_after),
+        )
+        for one in changed.classes
+        if (one.images_before, one.accuracy_before) != (one.images_after, one.accuracy_after)
+    ]
+    return [
+        *limited("What changed", ["class", "images before", "after", "accuracy % before", "after"], rows, 30),
+        Text(
+            f"On the {changed.images:,} images that both models held out, balanced accuracy went from "
+            f"{percent(changed.accuracy_before)}% to {percent(changed.accuracy_after)}%."
+        ),
     ]

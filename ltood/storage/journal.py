@@ -10,7 +10,7 @@ from ltood.storage.atomic import write_file, writing
 
 class Journal:
     def __init__(self, file: Path, identity: Mapping[str, Any]) -> None:
-        self.file, self.identity = file, identity
+        self.file, self.identity = file, json.loads(json.dumps(identity))
 
     def exists(self) -> bool:
         return self.file.is_file()

@@ -1,6 +1,7 @@
 """Result tables as CSV and JSON Lines."""
 
 import csv
+import io
 import json
 import re
 from collections import Counter
@@ -8,14 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ltood.data.tables import Rows, clean_name, open_table, to_number
+from ltood.data.tables import FORMULA, Rows, open_table, to_number, unquoted
 from ltood.errors import LtoodError, first_line
 from ltood.storage.atomic import replacing
 from ltood.storage.journal import Journal
 
 Row = dict[str, Any]
 JSON_LINES = (".jsonl", ".ndjson")
-FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 READ_COLUMNS = ("path", "status", "label", "ood_score", "p_value", "error")
 NEEDED = {"known": ("label", "ood_score", "p_value"), "unknown": ("ood_score", "p_value"), "error": ()}
@@ -23,13 +23,17 @@ RANGES = {"ood_score": (-1e6, 1e6), "p_value": (0, 1)}
 
 
 def write_csv(file: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    with (
-        replacing(file) as temporary,
-        open(temporary, "w", newline="", encoding="utf-8", errors="surrogateescape") as out,
-    ):
-        writer = csv.writer(out)
-        writer.writerow(columns)
-        writer.writerows([_inert(name, row[name]) for name in columns] for row in rows)
+    with replacing(file) as temporary, open(temporary, "wb") as out:
+        out.write(csv_line(columns))
+        out.writelines(csv_line(columns, row) for row in rows)
+
+
+def csv_line(columns: Sequence[str], row: Mapping[str, Any] | None = None) -> bytes:
+    """One row, or with none, the header."""
+    csv.writer(line := io.StringIO()).writerow(
+        columns if row is None else [_inert(name, row[name]) for name in columns]
+    )
+    return line.getvalue().encode(errors="surrogateescape")
 
 
 def _inert(column: str, value: Any) -> Any:
@@ -48,7 +52,7 @@ def read_rows(file: Path) -> Iterator[Row]:
             raise LtoodError(f"{place}: the status is '{cells['status']}'; write known, unknown or error")
         if empty := [name for name in NEEDED[status] if not cells[name]]:
             raise LtoodError(f"{place}: the status is {status}, but {empty[0]} is empty; fill it in or remove the row")
-        row: Row = cells | {"status": status, "label": _unquoted(cells["label"]) if status == "known" else None}
+        row: Row = cells | {"status": status, "label": unquoted(cells["label"]) if status == "known" else None}
         for name, (least, most) in RANGES.items():
             row[name] = None if status == "error" else to_number(cells[name], place)
             if row[name] is not None and not least <= row[name] <= most:
@@ -73,11 +77,6 @@ def _json_lines(file: Path) -> Rows:
     except (ValueError, KeyError, TypeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)
         raise LtoodError(f"{file}, row {number}: not a row as ltood score writes it ({cause})") from error
-
-
-def _unquoted(label: str) -> str:
-    """The inverse of `_inert`."""
-    return clean_name(label[1:] if label.startswith("'") and FORMULA.match(label[1:]) else label)
 
 
 def unfinished_file(file: Path) -> Path:

@@ -42,6 +42,8 @@ class Batches:
         self.per_epoch = len(labels) // self.size  # an incomplete batch is dropped; it is another one each epoch
         epochs = config.epochs
         self.steps = epochs * self.per_epoch if epochs else max(config.steps, MIN_EPOCHS * self.per_epoch)
+        if config.tunes_first and isinstance(inputs, ImageStore):
+            self.steps = config.tuning_steps
         self.second_size = {"none": 0, "tail": max(1, int(TAIL_SLOTS * self.size)), "all": self.size}[second_views]
         self.outlier_size = 0 if outliers is None else max(1, round(config.outlier_share * self.size))
         self.classified = self.size * (2 if config.second_views == "all" else 1)  # rows in the classification term

@@ -9,12 +9,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ltood.gate.calibration import Calibration
+from ltood.gate.tail import p_value_steps
 
 LOGITS_SAMPLED = 2**23  # one number needs only a sample
 
 
 def calibrate(
-    scores: Tensor, logits: Callable[[], Iterable[Tensor]], labels: Tensor, weights: np.ndarray, classes: int
+    scores: Tensor,
+    logits: Callable[[], Iterable[Tensor]],
+    labels: Tensor,
+    weights: np.ndarray,
+    groups: np.ndarray,
+    classes: int,
 ) -> tuple[Calibration, float]:
     """The calibration, and the softening. `logits` gives them in pieces, since all may not fit in memory."""
     stride, sample, done = math.ceil(len(labels) * classes / LOGITS_SAMPLED), [], 0
@@ -28,8 +34,10 @@ def calibrate(
         top, true = chances.max(1), chances.gather(1, labels[done : done + len(piece), None])
         outcomes.append((top.indices, top.values, true[:, 0]))
         done += len(piece)
-    columns = (torch.cat(column).numpy() for column in zip(*outcomes))
-    return Calibration(scores.cpu().numpy(), weights, labels.numpy(), *columns), softening
+    predicted, confidences, true_chances = (torch.cat(column).numpy() for column in zip(*outcomes))
+    held = scores.cpu().numpy(), weights, labels.numpy()
+    steps, shares = p_value_steps(*held, groups)
+    return Calibration(*held, predicted, confidences, true_chances, groups, steps, shares), softening
 
 
 def fit_softening(logits: Tensor, labels: Tensor, weights: Tensor) -> float:

@@ -2,15 +2,17 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from ltood import events
 from ltood.config import Config
 from ltood.data.encoded import EncodedSet, Unreadable, unlabelled
 from ltood.data.files import ImageFiles, StrPath
+from ltood.data.groups import grouped_by
 from ltood.data.images import file_digest
 from ltood.data.intensity import learn_decoding
 from ltood.data.labelled import Example, Labelled, read_labelled
@@ -21,6 +23,7 @@ from ltood.network.backbone import create_backbone
 from ltood.network.feature_trunk import FeatureTrunk
 from ltood.network.trunk import PixelTrunk, Trunk
 from ltood.system.device import seeded
+from ltood.training.relating import for_calibrating, looks, related
 
 MAX_CLASSES = 20_000
 
@@ -34,6 +37,8 @@ class Dataset:
     outliers: Inputs | None = None
     val: EncodedSet | None = None
     unreadable: Unreadable = field(default_factory=dict)
+    tuned_on: frozenset[str] = frozenset()  # as in `Record`
+    optimism: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -43,11 +48,14 @@ class Listing:
     known: list[Example]
     outliers: list[Example]
     val: list[Example]
+    settled: bool = False  # whether related images have their groups already
 
     @classmethod
-    def of(cls, data: Labelled, outliers: StrPath | None = None, val: Labelled | None = None) -> "Listing":
-        known = read_labelled(data)
-        _check_classes(known)
+    def of(
+        cls, data: Labelled, outliers: StrPath | None = None, val: Labelled | None = None, group_by: str | None = None
+    ) -> "Listing":
+        known = grouped_by(read_labelled(data), group_by)
+        check_classes(known)
         return cls(
             known, unlabelled(ImageFiles([outliers])) if outliers else [], [] if val is None else read_labelled(val)
         )
@@ -69,27 +77,34 @@ class Listing:
             trunk = FeatureTrunk.of(backbone, config, device, decoding)
         unreadable: Unreadable = {}
         known = trunk.read(self.known, unreadable, "Reading images", scratch)
-        _check_classes(known.examples)
+        check_classes(known.examples)
         if lost := {example.label for example in self.known} - set(known.classes()):
             events.warn(f"Left out classes with no readable image: {some(sorted(lost))}.")
         _report_conflicts(known)
-        dataset = Dataset(trunk, known, unreadable=unreadable)
-        if self.outliers:
-            outliers, taken = (
-                trunk.read(self.outliers, unreadable, "Reading outliers", scratch),
-                set(known.digests),
-            )
-            dataset.outliers = outliers.where([digest not in taken for digest in outliers.digests]).inputs
-            if not len(dataset.outliers):
-                raise LtoodError(
-                    "every outlier is also a training image; give --outliers images of none of the classes"
-                )
-            if copies := len(outliers) - len(dataset.outliers):
-                events.warn(f"Left out {copies} outliers that are also training images.")
+        pretrained = config.weights != "random"
+
+        def describe(images: EncodedSet) -> Tensor:
+            if pretrained and not config.frozen:
+                return FeatureTrunk.of(backbone, config, device).embed(images.inputs, "Looking for related images")
+            return looks(images.inputs)
+
+        val, features = None, describe(known)
+        known = known if self.settled else related(known, features, pretrained)
         if self.val:
             val = trunk.read(self.val, unreadable, "Reading validation images", scratch)
-            dataset.val = val.fit_for_calibrating(known.classes(), known)
-        return dataset
+            val = for_calibrating(known, features, val, describe(val), pretrained)
+        return self.with_outliers(Dataset(trunk, known, None, val, unreadable), scratch)
+
+    def with_outliers(self, dataset: Dataset, scratch: Path | None = None) -> Dataset:
+        if not self.outliers:
+            return dataset
+        outliers = dataset.trunk.read(self.outliers, dataset.unreadable, "Reading outliers", scratch)
+        copies = outliers.among(set(dataset.known.digests))
+        if copies.all():
+            raise LtoodError("every outlier is also a training image; give --outliers images of none of the classes")
+        if copies.any():
+            events.warn(f"Left out {copies.sum()} outliers that are also training images.")
+        return replace(dataset, outliers=outliers.where(~copies).inputs)
 
 
 def content_of(path: str) -> str:
@@ -99,7 +114,7 @@ def content_of(path: str) -> str:
         return ""
 
 
-def _check_classes(examples: list[Example]) -> None:
+def check_classes(examples: list[Example]) -> None:
     classes = Counter(example.label for example in examples)
     check_spelling(classes)
     if len(classes) < 2:

@@ -1,6 +1,7 @@
 """What follows stage 1: the index, stage 2 and calibration."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,16 @@ from ltood.data.encoded import EncodedSet
 from ltood.gate.calibration import class_balanced_weights
 from ltood.gate.index import FeatureIndex
 from ltood.gate.scorer import Scorer
-from ltood.gate.scores import MainOutput
+from ltood.gate.scores import MainOutput, parts_of
 from ltood.inference.metrics import class_accuracies
 from ltood.inference.model import Model
 from ltood.inference.predictor import Branches, Predictor, main_output, searches_images
 from ltood.inference.recognizer import Member
+from ltood.inference.uncertainty import optimism_of
 from ltood.methods.classifiers import Classifier
 from ltood.network.branch import Branch, in_chunks
 from ltood.training.confidence import calibrate
+from ltood.training.left_out import ROUNDS, Features, choose_blend, rehearse, share_caught
 from ltood.training.stage1 import Stage1
 from ltood.training.stage2 import train_classifier
 
@@ -42,16 +45,33 @@ class HeldOut(NamedTuple):
 
 
 def complete(
-    config: Config, stage1: Stage1, classifiers: Sequence[Classifier] = (), indexes: Sequence[FeatureIndex] = ()
+    config: Config,
+    stage1: Stage1,
+    classifiers: Sequence[Classifier] = (),
+    optimism: float = 0.0,
+    judge: Predictor | None = None,
 ) -> Model:
-    """`classifiers` and `indexes`, one for each main branch, are fitted unless they are given."""
-    split, classes, fresh = stage1.record.split, stage1.record.split.trained.classes(), not classifiers
+    """Stage 2 is skipped if its `classifiers` are given, with the `optimism` of their choice.
+
+    Given a `judge`, its index and blend stay too, and only the calibration is new.
+    """
+    record, split = stage1.record, stage1.record.split
+    classes, groups, fresh = split.trained.classes(), split.held_out_groups(), not classifiers
     counts = split.trained.labels(classes).bincount()
-    mains = events.track(enumerate(stage1.mains), "Indexing", split.fits)
-    indexes = indexes or [_index(config, main, split.training_set(fit), counts, fit == 0) for fit, main in mains]
+
+    def features(main: Branch, images: EncodedSet) -> Features:
+        with torch.no_grad():
+            parts = [main.before_neck(chunk) for chunk in in_chunks(images.inputs, main.device)]
+        return Features(torch.cat(parts), images.labels(classes))
+
+    indexes, rehearsed = [judge.index] if judge else [], list[tuple[Branch, Features, Features]]()
+    for fit, main in events.track(enumerate([] if judge else stage1.mains), "Indexing", split.fits):
+        trained = features(main, split.training_set(fit))
+        indexes.append(_index(config, main, trained, counts, fit == 0))
+        if len(rehearsed) < ROUNDS and (images := split.held_out_set(fit)):
+            rehearsed.append((main, trained, features(main, images)))
     classifiers = classifiers or [
-        train_classifier(config, main, split.training_set(fit), stage1.record.seed)
-        for fit, main in enumerate(stage1.mains)
+        train_classifier(config, main, split.training_set(fit), record.seed) for fit, main in enumerate(stage1.mains)
     ]
     branches = list(map(Branches, stage1.mains, classifiers))
     with torch.no_grad():
@@ -62,20 +82,32 @@ def complete(
         ]
         labels = torch.cat([piece.labels for piece in held]).cpu()
         if fresh and classifiers[0].choices:
-            _choose(classifiers, held, labels.numpy())
+            optimism = _choose(classifiers, held, labels.numpy(), groups)
+        if fresh:
+            optimism += record.optimism
         weights = class_balanced_weights(labels.numpy(), counts.numpy())
-        scorer, scores = _fit_scorer(config, held, torch.from_numpy(weights).float(), indexes[0].counts)
-        calibration, softening = calibrate(scores, lambda: map(HeldOut.logits, held), labels, weights, len(classes))
+        balance = torch.from_numpy(weights).float()
+        scorer, raw = _fit_scorer(config, held, balance, indexes[0].counts)
+        rounds = rehearse(scorer, rehearsed) if rehearsed else []
+        if judge:
+            scorer.shares.copy_(judge.scorer.shares)
+        elif config.score == "blend":
+            choose_blend(scorer, rounds)
+            mix = ", ".join(f"{share:.0%} {name}" for name, share in zip(scorer.names, scorer.shares) if share)
+            events.note(f"The OOD score is {mix}" + ", which best caught known classes left out" * bool(rounds) + ".")
+        scores, logits = scorer.fit_scale(raw, balance), lambda: map(HeldOut.logits, held)
+        calibration, softening = calibrate(scores, logits, labels, weights, groups, len(classes))
+    calibration = replace(calibration, optimism=optimism, catch=share_caught(scorer, rounds))
     predictor = Predictor(config, stage1.trunk, branches[0], indexes[0], scorer, softening)
-    return Model(classes, [Member(predictor, stage1.record, branches[1:])], calibration)
+    return Model(classes, [Member(predictor, record, branches[1:])], calibration)
 
 
 @torch.no_grad()
-def _index(config: Config, main: Branch, images: EncodedSet, final_counts: Tensor, final: bool) -> FeatureIndex:
-    before_neck = torch.cat([main.before_neck(chunk) for chunk in in_chunks(images.inputs, main.device)])
-    plda = (before_neck, final_counts) if config.score == "plda" else None
-    labels = images.labels(images.classes())
-    return FeatureIndex.of(main.neck(before_neck), labels, final or searches_images(config), plda)
+def _index(config: Config, main: Branch, trained: Features, final_counts: Tensor, final: bool) -> FeatureIndex:
+    (before_neck, labels), with_images = trained, final or searches_images(config)
+    return FeatureIndex.of(
+        main.neck(before_neck), labels, with_images, parts_of(config.score), before_neck, final_counts
+    )
 
 
 def _pieces(images: EncodedSet | None, classes: list[str], device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
@@ -84,24 +116,27 @@ def _pieces(images: EncodedSet | None, classes: list[str], device: torch.device)
         yield from zip(chunks, images.labels(classes).to(device).split(len(chunks[0])))
 
 
-def _choose(classifiers: Sequence[Classifier], held: list[HeldOut], labels: np.ndarray) -> None:
-    choices, accuracies = classifiers[0].choices, []
+def _choose(classifiers: Sequence[Classifier], held: list[HeldOut], labels: np.ndarray, groups: np.ndarray) -> float:
+    """Give every classifier the choice that does best, and return how much that flatters it."""
+    choices, guesses = classifiers[0].choices, []
     for choice in choices:
         for classifier in classifiers:
             classifier.choose(choice)
-        guesses = torch.cat([piece.logits().argmax(1) for piece in held]).cpu().numpy()
-        accuracies.append(float(np.nanmean(class_accuracies(labels, guesses, classifiers[0].classes))))
-    best = choices[int(np.argmax(accuracies))]
+        guesses.append(torch.cat([piece.logits().argmax(1) for piece in held]).cpu().numpy())
+    accuracies = [float(np.nanmean(class_accuracies(labels, row, classifiers[0].classes))) for row in guesses]
+    best = int(np.argmax(accuracies))
     for classifier in classifiers:
-        classifier.choose(best)
-    events.note(classifiers[0].describe(best, accuracies))
+        classifier.choose(choices[best])
+    events.note(classifiers[0].describe(choices[best], accuracies))
+    return optimism_of(np.stack(guesses) == labels, labels, groups, best)
 
 
 def _fit_scorer(config: Config, held: list[HeldOut], weights: Tensor, final_counts: Tensor) -> tuple[Scorer, Tensor]:
-    """The scorer, with its size correction and scale, and the held-out images' scores."""
+    """The scorer, with its size correction and scale, and the held-out images' raw scores."""
     scorer = Scorer(config).to(final_counts.device)
     own = torch.cat([scorer.own_affinities(piece.output(), piece.labels) for piece in held])
     sizes = torch.cat([piece.index.counts[piece.labels] for piece in held])
     scorer.fit_slopes(own.cpu(), sizes.cpu(), weights)
     raw = torch.cat([scorer.raw_scores(piece.output(), (piece.labels, final_counts)) for piece in held], 1)
-    return scorer, scorer.fit_scale(raw.cpu(), weights)
+    scorer.fit_scale(raw.cpu(), weights)
+    return scorer, raw.cpu()

@@ -38,6 +38,8 @@ def optimise(
         loss.backward()
         if objective.backbone is not None:
             distributed.sum_gradients(objective.backbone)
+        if config.clip_norm:
+            nn.utils.clip_grad_norm_(trained, config.clip_norm, foreach=True)
         optimizer.step()
         return loss.detach()
 

@@ -31,7 +31,7 @@ def train_main_branch(
     device: torch.device,
     task: str,
     checkpoint: Checkpoint | None = None,
-    earlier: tuple[Branch, list[int]] | None = None,
+    earlier: tuple[Branch, dict[int, int]] | None = None,
 ) -> tuple[Branch, list[int] | None]:
     """The trained branch, and the curriculum's levels if it had one. A `backbone` trains in place.
 
@@ -78,11 +78,11 @@ def _start_from_class_means(branch: Branch, backbone: Backbone | None, inputs: I
 
 
 @torch.no_grad()
-def _start_from_branch(branch: Branch, earlier: Branch, rows: list[int], inputs: Inputs, labels: Tensor) -> None:
+def _start_from_branch(branch: Branch, earlier: Branch, rows: dict[int, int], inputs: Inputs, labels: Tensor) -> None:
     branch.neck.load_state_dict(earlier.neck.state_dict())
     means = F.normalize(class_means(features_of(branch.eval(), inputs), labels, len(branch.log_prior)))
     branch.classifier.get_parameter("weight").copy_(
         means * earlier.classifier.get_parameter("weight").norm(dim=1).mean()
     )
     for new, old in zip(branch.classifier.parameters(), earlier.classifier.parameters()):
-        new[rows] = old
+        new[list(rows.values())] = old[list(rows)]

@@ -20,11 +20,13 @@ LINEAR_EPSILON, LINEAR_RATE_FACTOR = 0.1, 30
 def create_optimizer(objective: Objective, trained: list[nn.Parameter], graphed: bool) -> torch.optim.Optimizer:
     config, classifier = objective.config, objective.branch.classifier
     adamw = config.optimizer == "adamw"  # the published Adam and SGD recipes treat every weight alike
-    in_backbone = set() if objective.backbone is None else set(objective.backbone.parameters())
+    depths = {} if objective.backbone is None else objective.backbone.depths()
     linear = set(classifier.parameters(recurse=False)) if adamw and isinstance(classifier, nn.Linear) else set()
     groups: dict[tuple[float, float, float], list[nn.Parameter]] = {}
     for weight in trained:
-        rate, epsilon = (config.backbone_lr or config.lr) if weight in in_backbone else config.lr, 1e-8
+        rate, epsilon = config.lr, 1e-8
+        if weight in depths:
+            rate = (config.backbone_lr or config.lr) * config.layer_decay ** depths[weight]
         if weight in linear:
             rate, epsilon = rate * LINEAR_RATE_FACTOR, LINEAR_EPSILON
         decay = 0.0 if adamw and weight.ndim < 2 else config.weight_decay

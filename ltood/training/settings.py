@@ -5,10 +5,11 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from ltood.config import Config
+from ltood import events
+from ltood.config import TUNING_KEYS, Config
 from ltood.data.files import StrPath
 from ltood.errors import LtoodError, nearest
-from ltood.gate.scores import SCORES
+from ltood.gate.scores import MIXES, SCORES
 from ltood.methods.augmenters import AUGMENTERS
 from ltood.methods.classifiers import CLASSIFIERS
 from ltood.methods.contrastive import CONTRASTIVE
@@ -25,13 +26,13 @@ REGISTRIES: dict[str, Mapping[str, object]] = {
     "augment": AUGMENTERS,
     "resample": RESAMPLERS,
     "classifier": CLASSIFIERS,
-    "score": {"fused": None, **SCORES},
+    "score": {**MIXES, **SCORES},
 }
 TUNING = "a backbone that trains, as in --recipe partial, finetune or scratch"
 
 # Keys that act only in some configurations: the keys, when they act, and that in words.
 CONDITIONS: list[tuple[str, Callable[[Config], bool], str]] = [
-    ("backbone_lr crop min_crop flip jitter greyscale cutout holdout", lambda c: not c.frozen, TUNING),
+    (" ".join(TUNING_KEYS), lambda c: c.tuned_blocks != 0, TUNING),
     ("folds", lambda c: c.frozen, "a frozen backbone"),
     ("min_crop", lambda c: c.crop == "zoom", "crop=zoom"),
     ("steps", lambda c: c.epochs is None, "epochs=null"),
@@ -51,13 +52,14 @@ CONDITIONS: list[tuple[str, Callable[[Config], bool], str]] = [
     ("neighbours", lambda c: "knn" in (c.score, c.classifier), "score=knn or classifier=knn"),
     (
         "size_correction",
-        lambda c: c.score == "fused" or SCORES[c.score].correction.strength > 0,
+        lambda c: c.score in MIXES or SCORES[c.score].correction.strength > 0,
         "a score other than knn or msp",
     ),
 ]
 NEED_OUTLIERS = ("outlier_weight", "outlier_share", "asymmetric")
 
 CONFLICTS: list[tuple[Callable[[Config], object], str]] = [
+    (lambda c: c.search and not c.frozen, "tuning_steps=0 leaves nothing to search; use --recipe fast or finetune"),
     (lambda c: c.frozen and c.augment != "none", f"augment needs {TUNING}"),
     (lambda c: c.frozen and c.rotation_weight, f"rotation_weight needs {TUNING}"),
     (lambda c: c.frozen and c.branch_at == "input", f"branch_at=input needs {TUNING}"),
@@ -76,9 +78,23 @@ CONFLICTS: list[tuple[Callable[[Config], object], str]] = [
 ]
 
 
+def default_recipe(settings: Iterable[tuple[str, object]]) -> str:
+    plain = {"augment": ("none",), "rotation_weight": ("0", "0.0"), "branch_at": ("neck",)}
+    if needing := [key for key, value in settings if key in plain and str(value) not in plain[key]]:
+        events.note(f"Using the recipe finetune, because {needing[0]} needs a backbone that trains in stage 1.")
+        return "finetune"
+    return "auto"
+
+
 def resolve(recipe: StrPath, settings: Mapping[str, Any], with_outliers: bool) -> Config:
     _, values, own_keys = read_recipe(recipe)
-    config = override(Config(), values | dict(settings), [*own_keys, *settings])
+    values = values | dict(settings)
+    if isinstance(search := values.get("search"), list):  # what is given is kept; a file's own list goes as it stands
+        given = {*settings, *(() if "search" in own_keys else own_keys)}
+        if "tuned_blocks" not in given and ("folds" in given or values.get("resample", "none") != "none"):
+            values["tuned_blocks"] = 0
+        values["search"] = [key for key in search if key not in given]
+    config = override(Config(), values, [*own_keys, *settings])
     if config.needs_outliers and not with_outliers:
         raise LtoodError(f"the recipe {recipe} needs --outliers DIR, a folder of images from none of the classes")
     if not with_outliers and (idle := [key for key in NEED_OUTLIERS if key in settings or key in own_keys]):

@@ -1,5 +1,7 @@
 """Choosing the images that will calibrate a model."""
 
+from collections.abc import Set
+
 import numpy as np
 
 from ltood.config import Config
@@ -15,11 +17,16 @@ def set_aside(known: EncodedSet, share: float, seed: int) -> tuple[EncodedSet, E
     return known.where(~held), known.where(held)
 
 
-def split_for(config: Config, known: EncodedSet, val: EncodedSet | None, seed: int) -> Split:
+def split_for(
+    config: Config, known: EncodedSet, val: EncodedSet | None, seed: int, tuned_on: Set[str] = frozenset()
+) -> Split:
+    """`tuned_on` holds the digests of images that the backbone has learnt, which can measure nothing."""
     if val is not None:
         return Split(known, val)
     if config.frozen:
-        folds = assign_folds(known.labels(known.classes()).numpy(), known.units(), config.folds, seed)
+        folds = assign_folds(
+            known.labels(known.classes()).numpy(), known.units(), config.folds, seed, known.among(tuned_on)
+        )
         used = folds != ALWAYS_TRAINED
         folds[used] = np.unique(folds[used], return_inverse=True)[1]  # few groups may leave a fold empty
         split, calibrating = Split(known, folds=folds), used.sum()

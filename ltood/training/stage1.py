@@ -35,11 +35,11 @@ def train_stage1(
     recipe: str,
     seed: int,
     folder: Path | None = None,
-    earlier: tuple[Branch, list[int]] | None = None,
+    earlier: tuple[Branch, dict[int, int]] | None = None,
 ) -> Stage1:
     """Checkpoints go into `folder`. `earlier` is a branch to start from, with the numbers that its classes have now."""
     trunk, outliers, classes = dataset.trunk, dataset.outliers, split.trained.classes()
-    backbone = None if config.frozen else _trainable_backbone(config, seed, trunk.device)
+    backbone = None if config.frozen else trainable_backbone(config, seed, trunk.device)
 
     def fit(number: int) -> tuple[Branch, list[int] | None]:
         name, task = (f"fold-{number}", f"Fold {number} of {split.fits - 1}") if number else ("main", "Stage 1")
@@ -60,10 +60,12 @@ def train_stage1(
             outliers = trunk.embed(select(outliers, some), "Embedding outliers")
     kept = torch.empty(0) if isinstance(outliers, ImageStore) else outliers
     sizes = dataset.known.labels(classes).bincount().tolist()
-    return Stage1(trunk, list(mains), Record(recipe, seed, sizes, split, kept, levels[0]))
+    return Stage1(
+        trunk, list(mains), Record(recipe, seed, sizes, split, kept, levels[0], dataset.tuned_on, dataset.optimism)
+    )
 
 
-def _trainable_backbone(config: Config, seed: int, device: torch.device) -> Backbone:
+def trainable_backbone(config: Config, seed: int, device: torch.device) -> Backbone:
     with seeded(seed):
         backbone = create_backbone(config)
     backbone.tune_last(config.tuned_blocks)

@@ -1,9 +1,11 @@
 """Training variants on one split and ranking them."""
 
 import hashlib
+import os
 import shlex
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, Literal
 
@@ -12,7 +14,7 @@ import torch
 from pydantic import BaseModel
 
 from ltood import events
-from ltood.config import GATE_KEYS, STAGE2_KEYS, TRUNK_KEYS, Config
+from ltood.config import GATE_KEYS, STAGE2_KEYS, TRUNK_KEYS, TUNING_KEYS, Config
 from ltood.data.cache import cache_file
 from ltood.data.encoded import unlabelled
 from ltood.data.files import ImageFiles, StrPath
@@ -28,12 +30,12 @@ from ltood.inference.verdicts import Options
 from ltood.storage.journal import Journal
 from ltood.training.dataset import Dataset, Listing, content_of
 from ltood.training.fitting import complete
-from ltood.training.settings import resolve
+from ltood.training.search import prepare
+from ltood.training.settings import default_recipe, resolve
 from ltood.training.splitting import set_aside, split_for
 from ltood.training.stage1 import Stage1, train_stage1
 from ltood.version import VERSION
 from ltood.workflows.running import running
-from ltood.workflows.train import default_recipe
 
 
 class Run(BaseModel):
@@ -83,19 +85,22 @@ def compare(
 ) -> Comparison:
     """Try every combination in `vary`. Finished runs are journalled, so an interrupted comparison continues."""
     with running(device, progress) as chosen:
-        recipe, settings = recipe or default_recipe(chosen), dict(settings or {})
+        settings = dict(settings or {})
+        recipe = recipe or default_recipe([*settings.items(), *((key, one) for key in vary for one in vary[key])])
         if clash := set(vary) & {"folds", "holdout", *settings}:
             raise LtoodError(f"cannot vary {clash.pop()}: it is fixed by --set, or it would change the split")
         if seeds < 1 or not vary or not all(vary.values()):
             raise LtoodError("compare needs at least one seed, and values to try, such as --vary loss=ce,focal")
         variants = [dict(zip(vary, map(str, values))) for values in product(*vary.values())]
         configs = [resolve(recipe, settings | variant, outliers is not None) for variant in variants]
+        # In this order, variants that share features or stage 1 are neighbours.
+        jobs = sorted(product(range(len(configs)), range(seeds)), key=lambda job: _sharing(configs[job[0]], job[1]))
         trainer = _Trainer(Listing.of(data, outliers), configs, ood, test, chosen)
         journal = _open_journal(trainer.listing, configs, ood, test)
         if done := {tuple(entry["job"]): Run(**entry["run"]) for entry in journal.entries()}:
             events.note(f"Continuing: {len(done)} runs were finished before.")
-        # In this order, variants that share features or stage 1 are neighbours.
-        jobs = sorted(product(range(len(configs)), range(seeds)), key=lambda job: _sharing(configs[job[0]], job[1]))
+        if len({_sharing(config, 0)[0] for config in configs}) > 1:
+            trainer.settle_groups(configs[0])
         for number, seed in events.track(jobs, "Comparing", len(jobs)):
             if (number, seed) not in done:
                 done[number, seed] = trainer.run(configs[number], seed)
@@ -121,7 +126,9 @@ def compare(
 def _sharing(config: Config, seed: int) -> tuple[str, str]:
     """What must be equal to share the features, and to share stage 1."""
     stage1 = config.model_dump_json(exclude={*STAGE2_KEYS, *GATE_KEYS})
-    return config.model_dump_json(include=set(TRUNK_KEYS)), f"{seed} {stage1}"
+    return config.model_dump_json(
+        include={*TRUNK_KEYS, "search", *TUNING_KEYS * config.tunes_first}
+    ), f"{seed} {stage1}"
 
 
 class _Trainer:
@@ -132,17 +139,30 @@ class _Trainer:
     ) -> None:
         self.listing, self.ood, self.test, self.device = listing, ood, test, device
         self.cross_fit = all(config.frozen for config in configs)
-        self.datasets: dict[str, Dataset] = {}
+        self.datasets: dict[str, tuple[Config, Dataset]] = {}
+        self.tunes_first = any(config.tunes_first for config in configs)
         self.stages: dict[str, tuple[Stage1, float]] = {}
+
+    def settle_groups(self, config: Config) -> None:
+        """Every variant takes the groups that this one finds, and so its split."""
+        config = config.changed(tuned_blocks=0) if config.tunes_first else config
+        found = replace(self.listing, outliers=[]).read(config, self.device).known.examples
+        groups = {one.path: one.group for one in found}
+        known = [one._replace(group=groups.get(os.path.abspath(one.path), "")) for one in self.listing.known]
+        self.listing = replace(self.listing, known=known, settled=True)
 
     def run(self, config: Config, seed: int) -> Run:
         trunk_key, stage1_key = _sharing(config, seed)
         if trunk_key not in self.datasets:
-            self.datasets = {trunk_key: self.listing.read(config, self.device)}
-        dataset = self.datasets[trunk_key]
+            self.datasets = {trunk_key: prepare(self.listing, config, 0, self.device)}
+        settled, dataset = self.datasets[trunk_key]
+        config = config.changed(**{key: getattr(settled, key) for key in (*config.search, "tuned_blocks")})
         if stage1_key not in self.stages:
             start, known = time.perf_counter(), dataset.known
-            split = split_for(config, known, None, 0) if self.cross_fit else Split(*set_aside(known, config.holdout, 0))
+            if self.cross_fit and not self.tunes_first:
+                split = split_for(config, known, None, 0)
+            else:  # a tuning has seen the rest, so every variant is measured on these
+                split = Split(*set_aside(known, config.holdout, 0))
             self.stages = {stage1_key: (train_stage1(config, dataset, split, "", seed), time.perf_counter() - start)}
         (stage1, seconds), start = self.stages[stage1_key], time.perf_counter()
         model = complete(config, stage1)

@@ -10,6 +10,7 @@ import torch
 from ltood import events
 from ltood.data.encoded import Unreadable
 from ltood.data.files import StrPath
+from ltood.data.groups import grouped_by
 from ltood.data.labelled import Labelled, read_labelled
 from ltood.errors import LtoodError, some
 from ltood.gate.calibration import class_balanced_weights
@@ -17,6 +18,7 @@ from ltood.inference.model import Model
 from ltood.storage.folder import check_separate
 from ltood.storage.locks import locked
 from ltood.training.confidence import calibrate
+from ltood.training.relating import independent_of
 from ltood.workflows.running import ModelOrFolder, folder_of, load, running, saved
 
 
@@ -53,15 +55,15 @@ def ensemble(
 
 
 @torch.no_grad()
-def calibrate_jointly(model: Model, data: Labelled) -> Model:
-    examples, unreadable, usable = read_labelled(data), Unreadable(), []
+def calibrate_jointly(model: Model, data: Labelled, group_by: str | None = None) -> Model:
+    examples, unreadable, usable = grouped_by(read_labelled(data), group_by), Unreadable(), []
     for member in model.members:
         images = member.predictor.trunk.read(examples, unreadable, "Reading validation images")
-        usable.append(images.fit_for_calibrating(model.classes, member.record.split.trained))
-    shared = set.intersection(*(set(images.examples) for images in usable))
+        usable.append(independent_of(member, images))
+    shared = set.intersection(*({one.path for one in images.examples} for images in usable))
     if len(shared) < 2:
         raise LtoodError("some member trained on each of these images; give validation images that none has seen")
-    parts = [images.where([example in shared for example in images.examples]) for images in usable]
+    parts = [images.where([one.path in shared for one in images.examples]) for images in usable]
 
     model = replace(model, unreadable=unreadable, softening=1.0, jointly_calibrated=True)
     labels, scores, logits = parts[0].labels(model.classes), [], []
@@ -71,5 +73,7 @@ def calibrate_jointly(model: Model, data: Labelled) -> Model:
         scores.append(model.unfamiliarity(outputs))
         logits.append(model.probabilities(inputs, outputs).clamp_min(1e-30).log().cpu())
     weights = class_balanced_weights(labels.numpy(), model.counts)
-    calibration, softening = calibrate(torch.cat(scores), lambda: logits, labels, weights, len(model.classes))
+    calibration, softening = calibrate(
+        torch.cat(scores), lambda: logits, labels, weights, parts[0].units(), len(model.classes)
+    )
     return replace(model, calibration=calibration, softening=softening)

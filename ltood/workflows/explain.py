@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from ltood.data.blanks import BLANK
 from ltood.data.images import Source
 from ltood.errors import LtoodError
 from ltood.gate.rates import DEFAULT_KEEP
@@ -48,6 +49,8 @@ def explain(model: ModelOrFolder, image: Source, *, keep: float = DEFAULT_KEEP, 
         for number, (predictor, values) in enumerate(zip(model.predictors, model.score_parts(outputs)), 1)
         for name, value in zip((*predictor.scorer.names, ALLOWANCE), values[0].tolist())
     }
+    if encoded[0].blank:
+        parts[BLANK] = (result.ood_score or 0) - sum(parts.values())
 
     def nearest(search: str, count: int) -> dict[int, float]:
         cosines, rows = outputs[0].index.cosines(search, outputs[0].features, count)

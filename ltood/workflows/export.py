@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ltood.data.blanks import is_blank
 from ltood.data.files import StrPath
 from ltood.data.resizing import RULES
 from ltood.errors import LtoodError, first_line
@@ -31,9 +32,10 @@ INTENSITY_RULE = (
 class Exported(nn.Module):
     """The predictor's own modules, with FAISS swapped for tensor operations."""
 
-    def __init__(self, predictor: Predictor, threshold: float) -> None:
+    def __init__(self, predictor: Predictor, threshold: float, blank_score: float) -> None:
         super().__init__()
         self.threshold, self.softening = threshold, predictor.softening
+        self.blank_score = blank_score
         self.backbone = predictor.trunk.module()
         index = predictor.index
         names = [name for name in index.searches if name != "images" or searches_images(predictor.config)]
@@ -50,6 +52,7 @@ class Exported(nn.Module):
         inputs = self.backbone(images.permute(0, 3, 1, 2).float() / 255)
         output = main_output(self.branches.main, self.index, inputs)
         score = self.scorer(output).sum(1)
+        score = torch.where(is_blank(images.permute(0, 3, 1, 2)), score.clamp_min(self.blank_score), score)
         return (self.branches.auxiliary(inputs, output) / self.softening).softmax(1), score, score <= self.threshold
 
 
@@ -64,7 +67,10 @@ def export_onnx(model: ModelOrFolder, out: StrPath, *, keep: float = DEFAULT_KEE
 def _serialised(model: Model, keep: float) -> bytes:
     predictor, threshold = model.only_member("export").predictor, model.calibration.threshold(keep)
     model.calibration.warn_if_short(keep)
-    module, size = Exported(predictor, threshold).cpu().eval().requires_grad_(False), predictor.config.image_size
+    module, size = (
+        Exported(predictor, threshold, model.blank_score).cpu().eval().requires_grad_(False),
+        predictor.config.image_size,
+    )
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > MAX_BYTES:
         raise LtoodError("the model is larger than the 2 GB that one ONNX file can hold; use a smaller backbone")
     try:

@@ -11,6 +11,7 @@ import torch
 from ltood import events
 from ltood.config import GATE_KEYS, STAGE2_KEYS, Config
 from ltood.data.encoded import EncodedSet, Unreadable
+from ltood.data.groups import grouped_by
 from ltood.data.labelled import Labelled, read_labelled
 from ltood.data.store import select
 from ltood.errors import LtoodError, some
@@ -22,6 +23,7 @@ from ltood.network.trunk import Trunk
 from ltood.storage.locks import locked
 from ltood.storage.tensors import fill, tensors_of
 from ltood.training.fitting import complete
+from ltood.training.relating import independent_of
 from ltood.training.settings import override
 from ltood.training.stage1 import Stage1
 from ltood.workflows.ensemble import calibrate_jointly
@@ -61,24 +63,27 @@ def calibrate(
     folder: ModelOrFolder,
     data: Labelled | None = None,
     *,
+    group_by: str | None = None,
     device: str | None = None,
     progress: events.Listener | None = None,
 ) -> Model:
     """Calibrate on `data`, labelled images that the model did not train on, or else on its own held-out ones."""
+    if data is None and group_by:
+        raise LtoodError("--group-by has no effect without DATA; give the images, or leave it out")
     if data is None:
         return index(folder, device=device, progress=progress)
     with running(device, progress) as chosen, locked(folder_of(folder)):
         model, unreadable = load(folder, str(chosen)), Unreadable()
         if len(model.members) > 1:
-            return saved(calibrate_jointly(model, data), folder_of(model))
+            return saved(calibrate_jointly(model, data, group_by), folder_of(model))
         member, predictor = model.members[0], model.predictors[0]
         images, trained = (
-            predictor.trunk.read(read_labelled(data), unreadable, "Reading images"),
+            predictor.trunk.read(grouped_by(read_labelled(data), group_by), unreadable, "Reading images"),
             member.record.split.trained,
         )
-        record = replace(member.record, split=Split(trained, images.fit_for_calibrating(model.classes, trained)))
+        record = replace(member.record, split=Split(trained, independent_of(member, images)), optimism=0.0)
         stage1 = Stage1(predictor.trunk, [predictor.branches.main], record)
-        fitted = complete(predictor.config, stage1, [predictor.branches.auxiliary], [predictor.index])
+        fitted = complete(predictor.config, stage1, [predictor.branches.auxiliary], judge=predictor)
         return saved(replace(fitted, unreadable=unreadable), folder_of(model))
 
 
@@ -95,7 +100,8 @@ def _change(model: Model, data: Labelled | None, settings: Mapping[str, Any], ac
         )
     branches = [member.predictor.branches, *member.fold_branches]
     kept = [_reconfigured(one, config) for one in branches if action == "index"]
-    return saved(complete(config, Stage1(trunk, [one.main for one in branches], record), kept), folder_of(model))
+    stage1 = Stage1(trunk, [one.main for one in branches], record)
+    return saved(complete(config, stage1, kept, model.calibration.optimism if kept else 0.0), folder_of(model))
 
 
 def _reconfigured(branches: Branches, config: Config) -> Classifier:

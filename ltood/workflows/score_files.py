@@ -18,6 +18,7 @@ from ltood.storage.outputs import SCORES, UNFINISHED_SCORES, check_replaceable, 
 from ltood.storage.results import ResultFile, Row, unfinished_file
 from ltood.storage.sorting import Sorter, sorting
 from ltood.system import distributed
+from ltood.workflows.piping import STANDARD_STREAM, PipedPaths
 
 EXAMPLES = 24
 ADD_ONLY_COLUMNS = ("top", "coverage")  # options that decide no image's folder
@@ -74,7 +75,7 @@ def score_files(
     overwrite: bool = False,
 ) -> Tally:
     """Rows go to `out`, or to `show` if there is none. Under torchrun, only the first process writes."""
-    scoring, files = Scoring(model, options), ImageFiles(images)
+    scoring, files = Scoring(model, options), PipedPaths() if list(images) == [STANDARD_STREAM] else ImageFiles(images)
     if out and out.name:
         check_replaceable(unfinished_file(out), UNFINISHED_SCORES, [], overwrite)
     with (
@@ -98,7 +99,7 @@ def sorting_verdicts(
 
 def _score(
     scoring: Scoring,
-    files: ImageFiles,
+    files: ImageFiles | PipedPaths,
     out: Path | None,
     resume: bool,
     sorter: Sorter | None,
@@ -125,7 +126,8 @@ def _score(
                 sorter.place(row["path"], row["label"])
             yield row
 
-    judged = events.track(scoring.judge(paths), "Scoring", len(files), done=tally.statuses.total())
+    judge = scoring.judge_promptly if isinstance(files, PipedPaths) else scoring.judge
+    judged = events.track(judge(paths), "Scoring", files.count, done=tally.statuses.total())
     rows = recorded(to_row(one.result, columns) for one in scoring.label(judged))
     if table and distributed.is_writer():
         table.write(rows)

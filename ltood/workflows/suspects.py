@@ -18,6 +18,7 @@ from ltood.gate.search import FaissSearch
 from ltood.network.backbone import create_backbone
 from ltood.network.feature_trunk import FeatureTrunk
 from ltood.system.device import seeded
+from ltood.training.relating import related
 from ltood.training.settings import resolve
 from ltood.workflows.running import running
 
@@ -53,8 +54,9 @@ def find_suspects(sketches: Mapping[Example, np.ndarray], settings: Mapping[str,
         images = trunk.read(examples, unreadable, "Embedding images")
     examples, classes = [one for one in examples if one.path not in unreadable], images.classes()
     features = images.inputs[:]
+    units = related(images, features, config.weights != "random").units()
     pairs = near_duplicates(features, np.stack([sketches[one] for one in examples]))
-    wrong, strays = misfits(features, images.labels(classes)) if len(classes) > 1 else ([], [])
+    wrong, strays = misfits(features, images.labels(classes), torch.from_numpy(units)) if len(classes) > 1 else ([], [])
     return Suspects(
         [(examples[one].path, examples[other].path) for one, other in pairs],
         [WrongLabel(examples[row].path, examples[row].label, classes[label]) for row, label in wrong],
@@ -78,18 +80,22 @@ def near_duplicates(features: Tensor, sketches: np.ndarray) -> list[tuple[int, i
     return [(int(partners[row]), row) for row in best.argsort(descending=True).tolist() if best[row] > COPY_CORRELATION]
 
 
-def misfits(features: Tensor, labels: Tensor) -> tuple[list[tuple[int, int]], list[int]]:
+def misfits(features: Tensor, labels: Tensor, units: Tensor | None = None) -> tuple[list[tuple[int, int]], list[int]]:
     """Rows that are typical of another class and not of their own, with that class; and rows unlike any class.
 
-    Each image is compared with its class's mean without it, corrected for class size as in the gate. An image that is
-    alone in its class is never flagged.
+    Each image is compared with its class's mean without it and the images related to it, which share its number in
+    `units`. Class size is allowed for as in the gate. An image with no others to compare with is never flagged.
     """
     points, counts = F.normalize(features - features.mean(0)), labels.bincount()
     sums = points.new_zeros(len(counts), points.shape[1]).index_add_(0, labels, points)
-    judged = counts[labels] > 1
+    keys = torch.arange(len(labels)) if units is None else units * len(counts) + labels
+    _, cells, sizes = keys.unique(return_inverse=True, return_counts=True)
+    others = sums[labels] - points.new_zeros(len(sizes), points.shape[1]).index_add_(0, cells, points)[cells]
+    number = counts[labels] - sizes[cells]
+    judged = number > 0
     if judged.sum() < 10:
         return [], []
-    own, rarity = F.cosine_similarity(points, sums[labels] - points), 1 / (counts[labels] - 1).clamp_min(1)
+    own, rarity = F.cosine_similarity(points, others), 1 / number.clamp_min(1)
     own = own + rarity * rarity_slope(own[judged], rarity[judged], judged[judged] / judged.sum())
 
     cosines, classes = FaissSearch.of(F.normalize(sums))(points, 2)
@@ -102,7 +108,7 @@ def misfits(features: Tensor, labels: Tensor) -> tuple[list[tuple[int, int]], li
     wrong = judged & typical & (margin > WRONG_LABEL_MARGIN)
     distance = (middle - torch.maximum(own, rival)) / spread
     # With one other image in the class, nothing says which of the two is the stray.
-    stray = (counts[labels] > 3) & (distance > STRAY_DISTANCE)
+    stray = (number > 2) & (distance > STRAY_DISTANCE)
     return (
         [(row, int(rivals[row])) for row in margin.argsort(descending=True).tolist() if wrong[row]],
         [row for row in distance.argsort(descending=True).tolist() if stray[row]],

@@ -37,7 +37,7 @@ def test_train_score_eval_report(cli, own_data, data, tmp_path, monkeypatch):
     (own_data / "red/broken.jpg").touch()
     trained = cli("train", "train", "--out", "model", *TINY)
     assert trained.status == 3 and "train/red/broken.jpg" in trained.out and "82 in all" in trained.out
-    assert "recipe fast, because" in trained.err
+    assert "Related images" in trained.err and re.search(r"Expect \d+ to \d+% on new images", trained.out)
 
     scored = cli("score", "model", "train/red", data.new, "--out", "scores.csv", "--top", 2, "--sort-into", "sorted")
     assert scored.status == 3 and "ltood calibrate" in scored.out

@@ -23,10 +23,17 @@ def test_a_shift_is_a_crop_of_the_zero_padded_image():
 
 def test_a_third_of_a_turn_in_hue_swaps_the_channels():
     turned = view({9: 0.5 + 1 / 3}, jitter=1.0)  # hue reaches a quarter turn at most, so this is 60 degrees
-    twice = augmented(turned * 255, torch.tensor([[0.5] * 9 + [0.5 + 1 / 3] + [0.5] * 3]), PLAIN.changed(jitter=1.0))
+    twice = augmented(
+        turned * 255, torch.tensor([[0.5] * 9 + [0.5 + 1 / 3] + [0.5] * (DRAWS - 10)]), PLAIN.changed(jitter=1.0)
+    )
     unclipped = ((turned > 0) & (turned < 1)).all(1, keepdim=True).expand_as(turned)
     assert torch.allclose(twice[unclipped], (PIXELS / 255).roll(1, 1)[unclipped], atol=1e-4)
 
 
 def test_cutout_greys_one_square():
     assert (view({}, cutout=0.25) == 0.5).all(1).sum() == 64
+
+
+def test_turning_is_by_right_angles_and_brightness_scales():
+    assert torch.equal(view({13: 0.3}, turn=True), PIXELS.rot90(1, (2, 3)) / 255)
+    assert torch.allclose(view({15: 0.0}, brightness=0.2), 0.8 * PIXELS / 255)

@@ -3,25 +3,46 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import norm
 
 from ltood.gate.calibration import Calibration, class_balanced_weights
+from ltood.gate.tail import p_value_steps
+from ltood.inference.migration import migrated_calibration
+from ltood.inference.record import Split
 from ltood.training.confidence import fit_softening
 
 
 def calibration(scores, labels=None, chances=None):
     labels = np.zeros(len(scores), int) if labels is None else np.unique(labels, return_inverse=True)[1]
     weights = class_balanced_weights(labels, np.bincount(labels))
-    return Calibration(np.array(scores, np.float32), weights, labels, labels, chances, chances)
+    scores, groups = np.array(scores, np.float32), np.arange(len(labels))
+    steps = p_value_steps(scores, weights, labels, groups)
+    return Calibration(scores, weights, labels, labels, chances, chances, groups, *steps)
 
 
-def test_equal_weights_give_the_conformal_p_value():
-    found = calibration(range(1, 20)).p_values(np.array([0, 19, 19.5]))
+def test_earlier_formats_keep_the_conformal_p_value():
+    stored = {key: value for key, value in vars(calibration(range(1, 20))).items() if key != "steps"}
+    found = Calibration(**migrated_calibration(stored, Split(None))).p_values(np.array([0, 19, 19.5]))
     assert found.tolist() == pytest.approx([1, 2 / 20, 1 / 20])
+
+
+@pytest.mark.parametrize("keep", [0.8, 0.95, 0.99])
+def test_few_images_use_the_whole_allowance(keep):
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(4), [60, 25, 10, 5])
+    thresholds = np.array([calibration(rng.normal(size=100), labels).threshold(keep) for _ in range(60)])
+    assert norm.sf(thresholds).mean() == pytest.approx(1 - keep, rel=0.2, abs=0.005)
+
+
+def test_two_odd_images_of_a_rare_class_do_not_set_the_threshold():
+    scores, labels = np.random.default_rng(0).normal(size=200), np.repeat(np.arange(4), [120, 50, 22, 8])
+    plain = calibration(scores, labels).threshold(0.95)
+    scores[-2:] = 30  # together they weigh 6%
+    assert calibration(scores, labels).threshold(0.95) < plain + 1
 
 
 @given(st.lists(st.tuples(st.integers(-9, 9), st.integers(0, 3)), min_size=1), st.floats(0.01, 1))
 def test_p_values_and_the_threshold_agree(images, keep):
-    held, probes = calibration(*zip(*images)), np.arange(-10, 10.5, 0.5)
+    held, probes = calibration(*zip(*images)), np.arange(-90, 90.5, 0.5)
     p_values = held.p_values(probes)
     assert held.weights.sum() == pytest.approx(1)
     assert p_values[0] == 1 and p_values[-1] > 0 and (np.diff(p_values) <= 0).all()
@@ -49,7 +70,7 @@ def test_too_few_images_are_said_with_what_would_do(notes):
     calibration(range(100)).warn_if_short(0.95)
     assert not notes
     calibration(range(50)).warn_if_short(0.99)
-    assert "no image can be rejected" in notes[0] and "needs 200" in notes[0] and "--keep 0.9" in notes[0]
+    assert "a rough guess" in notes[0] and "needs 200" in notes[0] and "--keep 0.9" in notes[0]
 
 
 def test_label_sets_use_the_conformal_order_statistic():

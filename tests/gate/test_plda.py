@@ -48,7 +48,7 @@ def test_a_cross_fitting_head_scores_its_own_class_as_the_final_head_does():
 @pytest.mark.parametrize("counts", [[4, 3, 2], [30, 1, 1], [1, 1, 1]])
 def test_it_is_sound_with_fewer_images_than_dimensions(counts):
     features, labels = cloud(counts, 200)
-    index = FeatureIndex.of(features, labels, plda=(features, labels.bincount()))
+    index = FeatureIndex.of(features, labels, scores=["plda"])
     known, unknown = cloud([30] * 4, 200, seed=1)[0].split(90)
     scores = [Scorer(Config(score="plda"))(MainOutput(x, x, index, x)).sum(1).numpy() for x in (known, unknown)]
     assert Roc.of(*scores).auroc() == 1
@@ -56,7 +56,7 @@ def test_it_is_sound_with_fewer_images_than_dimensions(counts):
 
 def test_unknowns_still_stand_out_where_the_neck_has_folded_them_into_a_class():
     features, labels = cloud([30, 20, 10], 16)
-    index = FeatureIndex.of(features, labels, plda=(features, labels.bincount()))
+    index = FeatureIndex.of(features, labels, scores=["plda"])
     known, unknown = cloud([10, 10, 10, 30], 16, seed=1)[0].split(30)
     scores = [Scorer(Config(score="plda"))(MainOutput(known, known, index, x)).sum(1).numpy() for x in (known, unknown)]
     assert Roc.of(*scores).auroc() > 0.95

@@ -29,7 +29,13 @@ def test_scores_match_their_formulas():
         "mahalanobis": cdist(asked, means, "mahalanobis", VI=precision).min(1),
         "whitened": cdist((asked - centre) @ root, (means - centre) @ root, "cosine").min(1) - 1,
     }
-    output = MainOutput(queries, logits, FeatureIndex.of(features, labels))
+    units, asked = (F.normalize((x - features.mean(0)) / features.std(0)).numpy() for x in (features, queries))
+    means = np.stack([units[labels == k].mean(0) for k in range(3)])
+    within = np.cov((units - means[labels]).T, bias=True, aweights=labels.bincount()[labels] ** -0.5)
+    root, centre = np.linalg.cholesky(np.linalg.inv(shrunk_covariance(within, 0.5))), means.mean(0)
+    for name, metric, shift in (("angle", "cosine", 1), ("distance", "euclidean", 0)):
+        expected[name] = cdist((asked - centre) @ root, (means - centre) @ root, metric).min(1) - shift
+    output = MainOutput(queries, logits, FeatureIndex.of(features, labels, scores=SCORES), queries)
     assert set(SCORES) - set(expected) == {"plda"}  # which has its own tests
     for name in expected:
         assert np.allclose(Scorer(Config(score=name))(output)[:, 0], expected[name], atol=1e-3), name

@@ -12,7 +12,7 @@ from ltood.training.settings import REGISTRIES, resolve
 
 def test_every_recipe_resolves_to_its_own_settings():
     configs = {name: resolve(name, {}, with_outliers=True) for name in recipe_names()}
-    assert len(set(configs.values())) == len(configs) == 10
+    assert len(set(configs.values())) == len(configs) == 11
     assert configs["pascl-cifar100"].temperature == 0.2
     assert configs["pascl-cifar100"].batch_size == 256
 

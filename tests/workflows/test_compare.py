@@ -42,7 +42,7 @@ def test_an_interrupted_comparison_continues(data, trainings):
 
 def test_an_impossible_variant_is_refused_before_any_training(data, trainings):
     with pytest.raises(ltood.LtoodError, match="backbone that trains"):
-        ltood.compare(data.train, {"augment": ["none", "cmo"]}, settings=SETTINGS)
+        ltood.compare(data.train, {"augment": ["none", "cmo"]}, recipe="fast", settings=SETTINGS)
     assert not trainings
 
 

@@ -1,0 +1,129 @@
+"""Giving related images a common group, so that every split keeps them together."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ltood import events
+from ltood.data import series
+from ltood.data.encoded import EncodedSet
+from ltood.data.store import ImageStore, Inputs
+from ltood.inference.recognizer import Member
+from ltood.network.branch import in_chunks
+
+CRUDE_COPY_CUT = 0.02
+LEAKY_SHARE = 0.25
+FEWEST_LEFT = 0.1  # of the validation images, once the related ones are gone
+
+
+def looks(inputs: Inputs) -> Tensor:
+    """Features to compare images by. Of pixels, a tiny copy."""
+    if not isinstance(inputs, ImageStore):
+        return inputs
+    chunks = in_chunks(inputs, torch.device("cpu"))
+    return torch.cat([F.adaptive_avg_pool2d(chunk.float(), 12).flatten(1) for chunk in chunks])
+
+
+def related(
+    images: EncodedSet,
+    features: Tensor,
+    pretrained: bool,
+    new: np.ndarray | None = None,
+    tuned_on: np.ndarray | None = None,
+    apart: bool = False,
+) -> EncodedSet:
+    """`images`, with groups for those that have none. Images that are not `new` keep theirs, and may be joined.
+
+    A backbone draws the images that it was `tuned_on` together, so they do not set the scale. With `apart`, the new
+    images are meant to be independent of the others, and join their groups only if they plainly are not.
+    """
+    groups = np.array([one.group for one in images.examples], object)
+    new = np.ones(len(images), bool) if new is None else new
+    rows, earlier = np.flatnonzero(new & (groups == "")), np.flatnonzero(~new | (groups != ""))
+    if not len(rows):
+        events.note(f"Keeping the images of each of the {len(set(groups[new])):,} given groups together.")
+        return images
+    points, labels = series.directions(features.numpy()), images.labels(images.classes()).numpy()
+    plain = slice(None) if tuned_on is None else ~tuned_on
+    typical, paths = series.typical_distance(points[plain], labels[plain]), [images.examples[row].path for row in rows]
+    least = series.COPY_CUT if pretrained else CRUDE_COPY_CUT
+    if in_series := np.mean(groups[earlier] != "") > LEAKY_SHARE if len(earlier) else False:
+        in_series = not apart or _leaks(points, labels, groups, rows, earlier)
+    cut = series.SERIES_CUT if in_series else least
+    found = series.find_series(points[rows], labels[rows], paths, typical, cut, pretrained)
+
+    units = [rows[own] for own in series.members(found.numbers)]
+    for unit in (unit for unit in units if len(unit) > 1):
+        groups[unit] = f"series-{images.digests[unit[0]]}"
+    reach = found.cut if in_series or not apart else least * typical
+    for unit, partner in _partners(points, labels, groups, units, earlier, reach):
+        groups[unit] = groups[partner] = groups[partner] or f"series-{images.digests[partner]}"
+    _say(groups[rows], found.clues)
+    return replace(images, examples=[one._replace(group=group) for one, group in zip(images.examples, groups)])
+
+
+def _partners(
+    points: np.ndarray, labels: np.ndarray, groups: np.ndarray, units: list[np.ndarray], earlier: np.ndarray, cut: float
+) -> list[tuple[np.ndarray, int]]:
+    """Each unit that lies within `cut` of an earlier group or lone image of its class, with a row of that."""
+    names = [f"{labels[row]} {groups[row]}" if groups[row] else str(-row) for row in earlier]
+    old = [earlier[own] for own in series.members(np.array(names))] if names else []
+    pairs, old_labels, new_labels = [], *(labels[[unit[0] for unit in side]] for side in (old, units))
+    for label in np.intersect1d(old_labels, new_labels):
+        candidates = [old[number] for number in np.flatnonzero(old_labels == label)]
+        means = np.stack([points[unit].mean(0) for unit in candidates])
+        for unit in (units[number] for number in np.flatnonzero(new_labels == label)):
+            if (distances := 1 - means @ points[unit].mean(0)).min() < cut:
+                pairs.append((unit, int(candidates[distances.argmin()][0])))
+    return pairs
+
+
+def _leaks(points: np.ndarray, labels: np.ndarray, groups: np.ndarray, rows: np.ndarray, earlier: np.ndarray) -> bool:
+    """Whether many new images are as near to an earlier one as grouped images are to each other."""
+
+    def nearest(asked: np.ndarray) -> np.ndarray:
+        asked = asked[:: len(asked) // 300 + 1]
+        allowed = (labels[asked, None] == labels[earlier]) & (asked[:, None] != earlier)
+        return np.where(allowed, points[asked] @ points[earlier].T, -1).max(1)
+
+    return bool(np.mean(nearest(rows) > np.median(nearest(earlier[groups[earlier] != ""]))) > LEAKY_SHARE)
+
+
+def _say(groups: np.ndarray, clues: list[str]) -> None:
+    if grouped := [group for group in groups if group]:
+        events.note(
+            f"Related images: {len(grouped):,} of {len(groups):,} are in {len(set(grouped)):,} groups, found by "
+            f"{' and '.join(clues or ['look'])}. Each group stays on one side of every split."
+        )
+    else:
+        events.note("Related images: none found.")
+
+
+def for_calibrating(
+    trained: EncodedSet, trained_features: Tensor, val: EncodedSet, features: Tensor, pretrained: bool
+) -> EncodedSet:
+    """The validation images that are independent of the training images, with their own groups."""
+    both = replace(val, inputs=features)
+    if len(trained_features):  # a model whose trunk gives pixels stores none
+        both = replace(trained, inputs=trained_features) + both
+    count = len(both) - len(val)
+    examples = related(both, both.inputs[:], pretrained, np.arange(len(both)) >= count, apart=True).examples
+    taken = {one.group for one in examples[:count]} - {""}
+    if np.mean([one.group not in taken for one in examples[count:]]) < FEWEST_LEFT and not any(
+        one.group for one in val.examples
+    ):
+        events.warn(
+            "Nearly all validation images look related to training images, so the figures may flatter the model."
+        )
+        return val.fit_for_calibrating(trained.classes(), trained)
+    trained = replace(trained, examples=examples[:count] or trained.examples)
+    return replace(val, examples=examples[count:]).fit_for_calibrating(trained.classes(), trained)
+
+
+def independent_of(member: Member, val: EncodedSet) -> EncodedSet:
+    trained, predictor = member.record.split.trained, member.predictor
+    pretrained = predictor.config.weights != "random" and predictor.trunk.gives_features
+    return for_calibrating(trained, looks(trained.inputs), val, looks(val.inputs), pretrained)
