@@ -49,6 +49,9 @@ class Calibration:
     shares: np.ndarray
     optimism: float = 0.0  # how much choosing on these images flatters their balanced accuracy
     catch: float | None = None  # the share of a known class's images that are rejected when it is left out
+    # Each image's likeliest classes and their probabilities. Formats 1 and 2 lack them.
+    top_classes: np.ndarray | None = None
+    top_chances: np.ndarray | None = None
 
     @cached_property
     def _new_weight(self) -> float:

@@ -12,6 +12,7 @@ from ltood.gate.calibration import Calibration
 from ltood.gate.tail import p_value_steps
 
 LOGITS_SAMPLED = 2**23  # one number needs only a sample
+CLASSES_KEPT = 16  # per held-out image, to tell what its label would be under another class mix
 
 
 def calibrate(
@@ -32,12 +33,16 @@ def calibrate(
     for piece in logits():
         chances = (piece.cpu() / softening).softmax(1)
         top, true = chances.max(1), chances.gather(1, labels[done : done + len(piece), None])
-        outcomes.append((top.indices, top.values, true[:, 0]))
+        kept = chances.topk(min(classes, CLASSES_KEPT))
+        outcomes.append((top.indices, top.values, true[:, 0], kept.indices.int(), kept.values))
         done += len(piece)
-    predicted, confidences, true_chances = (torch.cat(column).numpy() for column in zip(*outcomes))
+    predicted, confidences, true_chances, top_classes, top_chances = (
+        torch.cat(column).numpy() for column in zip(*outcomes)
+    )
     held = scores.cpu().numpy(), weights, labels.numpy()
     steps, shares = p_value_steps(*held, groups)
-    return Calibration(*held, predicted, confidences, true_chances, groups, steps, shares), softening
+    likeliest = {"top_classes": top_classes, "top_chances": top_chances}
+    return Calibration(*held, predicted, confidences, true_chances, groups, steps, shares, **likeliest), softening
 
 
 def fit_softening(logits: Tensor, labels: Tensor, weights: Tensor) -> float:
