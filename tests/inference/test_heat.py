@@ -15,7 +15,7 @@ TRUNKS = {
 @pytest.mark.parametrize("trunk", TRUNKS)
 def test_the_peak_is_on_the_part_that_shows_the_label(trunk, data, tmp_path):
     outliers = data.outliers if trunk == "pixels" else None
-    model = ltood.train(data.train, tmp_path / "model", outliers=outliers, **TRUNKS[trunk])
+    model = ltood.train(data.train, tmp_path / "model", outliers=outliers, **{"recipe": "fast"} | TRUNKS[trunk])
     before, maps = model.score(toy.picture("red")), HeatMaps(model)
     halves = [np.asarray(toy.picture(name, size=(40, 60))) for name in ("blue", "green")]
     for stacked, axis in ((np.hstack(halves), 1), (np.vstack(halves), 0)):
