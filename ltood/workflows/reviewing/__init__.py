@@ -1,0 +1,1 @@
+"""A person checks a model's verdicts, and the model learns from the corrections."""
