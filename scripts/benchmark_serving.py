@@ -16,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 from typing import Any
+from urllib.request import urlopen
 
 import numpy as np
 from common import by_class, print_header, print_row, seconds, write_labels
@@ -37,6 +39,7 @@ from ltood.workflows.reviewing.review import reviewing
 
 ROWS = ("request", "clients", "flood", "review", "reviewer", "heat")
 TINY = {"backbone": "test_vit", "weights": "random", "image_size": 32, "steps": 60, "aux_steps": 5, "neck_width": 32}
+DISTINCT = 5000  # pictures in a review; further files repeat them, so that the feature cache shortens the wait
 TINY_CLASSES, CLIENTS, LABELLED = 100, 16, 300
 # Milliseconds from the start of loading until every picture in view is drawn, and from a key until its effect is.
 FIRST_SCREEN = """() => {
@@ -168,21 +171,21 @@ class Benchmark:
         from playwright.sync_api import sync_playwright
 
         (folder := self.scratch / f"inbox-{count}").mkdir()
+        pictures = [tiny_image(number) for number in range(min(count, DISTINCT))]
         for number in range(count):
-            (folder / f"{number}.jpg").write_bytes(tiny_image(number))
+            (folder / f"{number}.jpg").write_bytes(pictures[number % DISTINCT])
         out = folder.with_suffix(".csv")
         out.write_text("path,label\n" + "".join(f"{folder.name}/{n}.jpg,class-0\n" for n in range(count // 5, count)))
         with (
             started("review", self.tiny_model, folder, "--out", out, "--no-browser") as (port, _),
             sync_playwright() as driver,
         ):
+            while json.load(urlopen(f"http://127.0.0.1:{port}/api/state"))["busy"]:
+                time.sleep(0.5)
             browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-            for _ in range(2):  # the first waits for the scoring; each page has an empty cache
-                page = browser.new_page(viewport={"width": 1366, "height": 768})
-                page.goto(f"http://127.0.0.1:{port}", wait_until="commit")
-                first_screen = page.wait_for_function(FIRST_SCREEN, polling=10, timeout=900_000).json_value()
-                if len(browser.contexts) == 1:
-                    page.goto("about:blank")
+            page = browser.new_page(viewport={"width": 1366, "height": 768})
+            page.goto(f"http://127.0.0.1:{port}", wait_until="commit")
+            first_screen = page.wait_for_function(FIRST_SCREEN).json_value()
             names = {"s": "an action", "u": "undo", "l": "more like this"}
             taken: dict[str, list[float]] = {key: [] for key in names}
             for key in "s" * 15 + "u" * 15 + "l" * 5:

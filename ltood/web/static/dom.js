@@ -1,7 +1,5 @@
 // Building the page. Names only ever become text nodes or attribute values, never markup.
 
-const LETTERS = new Intl.Segmenter();
-
 export const byId = (id) => document.getElementById(id);
 
 export function make(tag, properties = {}, ...children) {
@@ -16,10 +14,9 @@ export const percent = (share) => (share > 0.995 ? ">99%" : share < 0.005 ? "<1%
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");
 
 // A name that loses its middle when there is no room, since classes often differ only at the end.
-export function shortened(text, className = "", kept = 9) {
-  const letters = [...LETTERS.segment(text)].map((one) => one.segment);
-  const cut = Math.max(0, letters.length - kept);
-  const parts = [letters.slice(0, cut), letters.slice(cut)].map((part) => make("span", {}, part.join("")));
+export function shortened(text, className = "") {
+  const end = text.match(/[ _-][^ _-]{1,12}$/u)?.[0] ?? [...text].slice(-7).join("");
+  const parts = [text.slice(0, text.length - end.length), end].map((part) => make("span", {}, part));
   return make("span", { className: `shortened ${className}`, title: text, dir: "auto" }, ...parts);
 }
 

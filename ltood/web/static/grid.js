@@ -56,7 +56,7 @@ function nodeFor(card) {
   const { kind } = grid.pile;
   const decided = kind === "labelled" || kind === "discarded";
   const label = decided ? card.decision ?? "discarded" : card.error ? "unreadable" : card.label ?? "unknown";
-  const first = make("p", {}, shortened(label, decided || card.label ? "label" : "label unknown", 7));
+  const first = make("p", {}, shortened(label, decided || card.label ? "label" : "label unknown"));
   if (!decided && card.confidence !== null) {
     first.append(make("small", { className: card.confidence < 0.5 ? "unknown" : "" }, percent(card.confidence)));
   }

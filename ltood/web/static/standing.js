@@ -9,7 +9,7 @@ export function showStanding(state) {
   if (!sorted) return showSplash(progress, failure);
   Object.assign(byId("decided"), { max: sorted.images, value: sorted.decided });
   byId("decided-text").textContent = `${number(sorted.decided)} of ${number(sorted.images)} decided`;
-  byId("saved-in").textContent = byId("saved-in").title = `saved in ${state.labels_file} · model: ${sorted.model}`;
+  byId("saved-in").textContent = byId("saved-in").title = `saved in ${state.labels_file} · verdicts from ${sorted.model}`;
   const step = progress?.total ? ` ${progress.task}, ${Math.floor((100 * progress.done) / progress.total)}%` : "";
   byId("teach-text").textContent = busy ? `Teaching…${step}` : "Teach the model";
   byId("teach-text").parentNode.ariaBusy = busy;

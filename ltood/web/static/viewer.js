@@ -52,7 +52,7 @@ function labelButton([label, chance], place, chooseLabel) {
 }
 
 async function showNearest(card) {
-  const figure = (one) => make("figure", {}, exampleLink(one), make("figcaption", {}, shortened(one.label, "", 7)));
+  const figure = (one) => make("figure", {}, exampleLink(one), make("figcaption", {}, shortened(one.label)));
   const nodes = await get(`images/${card.image}/nearest`).then(
     (nearest) => nearest.map(figure),
     (error) => [make("p", { className: "quiet" }, sentence(error.message))],

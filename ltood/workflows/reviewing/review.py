@@ -154,9 +154,9 @@ class Review:
 
     def _teach(self) -> None:
         model = teaching.teach(self.first_model, self.ledger.decisions)
-        with self.lock:
-            self.ledger.decisions.record_teaching(self.first_model.fingerprint(), folder_of(model))
         self._sort_by(model, changes(self.seen().model, model))
+        with self.lock:  # last, so that a restart never opens a model that the options do not suit
+            self.ledger.decisions.record_teaching(self.first_model.fingerprint(), folder_of(model))
 
     def _sort_by(self, model: Model, lesson: Changes | None = None) -> None:
         verdicts = verdicts_on(model, self.ledger.paths, self.options)
