@@ -123,7 +123,7 @@ class Benchmark:
         print_row(["One request, median", f"{median(served[10:]):.1f} ms", f"`Model.score`: {median(own[10:]):.1f} ms"])
 
     def clients(self) -> None:
-        paths, own, served = list(ImageFiles([self.data / "test"]))[:400], [], []
+        paths, own, served = list(ImageFiles([self.data / "test"]))[:300], [], []
         requests = [(Path(path).read_bytes(), dict[str, str]()) for path in paths]
         results, answers = list[ltood.Result](), list[tuple[int, Any]]()
         with started("serve", self.model.folder) as (port, _):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
@@ -14,6 +15,7 @@ from ltood.storage.outputs import Kind
 from ltood.storage.results import csv_line
 
 COLUMNS = ("path", "label")
+UNWRITABLE = re.compile(r"[\r\n\ud800-\udfff]|\s$")  # in a path that a label table is to give back
 LABELS = Kind("a table of just path,label", rb'(\xef\xbb\xbf)?"?path"?[,;\t]"?label"?(\r|\n|\Z)')
 
 
@@ -84,7 +86,7 @@ class Decisions:
 
     def _line(self, path: str, label: str) -> bytes:
         written = self._written(path)
-        if written != written.rstrip() or any(c in "\r\n" or "\ud800" <= c <= "\udfff" for c in written):
+        if UNWRITABLE.search(written):
             raise LtoodError(f"a label table cannot hold the name {written!r}; rename the file and start again")
         return csv_line(COLUMNS, {"path": f"./{written}" if written[0].isspace() else written, "label": label})
 
