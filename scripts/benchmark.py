@@ -17,14 +17,22 @@ from common import parse_variant, print_header, print_row
 
 import ltood
 from ltood.config import GATE_KEYS, STAGE2_KEYS
-from ltood.inference.evaluation import Evaluation
+from ltood.inference.evaluation import Evaluation, held_out_evaluation
 
 
-def figures(result: Evaluation) -> list[float | None]:
+def figures(printed: Evaluation, result: Evaluation) -> list[float | None]:
     few = result.groups["few"]
     gate = [result.rejected, result.rejected_rarest_third]
     detection = [figure for found in result.ood.values() for figure in (found.auroc, found.caught)]
-    return [result.balanced_accuracy, few.accuracy if few else None, result.calibration_error, *gate, *detection]
+    promise = [printed.balanced_accuracy, *(printed.balanced_accuracy_interval or ())]
+    return [
+        *promise,
+        result.balanced_accuracy,
+        few.accuracy if few else None,
+        result.calibration_error,
+        *gate,
+        *detection,
+    ]
 
 
 def fit(args: argparse.Namespace, data: Path, variant: str, seed: int, folder: Path) -> ltood.Model:
@@ -58,21 +66,39 @@ def main() -> None:
         sets = sorted((data / "ood").iterdir())
         print(f"\n{data.name}, {args.recipe}, {args.seeds} seed(s)\n")
         detection = [f"{folder.name} {name}" for folder in sets for name in ("AUROC", "caught")]
-        print_header("variant", "keep", "balanced", "few", "ECE", "rejected", "rarest third", *detection)
+        print_header(
+            "variant", "keep", "printed", "from", "to", "balanced", "few", "ECE", "rejected", "rarest third", *detection
+        )
         with tempfile.TemporaryDirectory() as folder:
             for variant in args.variant or [""]:
                 rows = defaultdict(list)
                 for seed in range(args.seeds):
                     model = fit(args, data, variant, seed, Path(folder))
                     for keep in args.keep:
-                        rows[keep].append(figures(model.evaluate(data / "test", sets, keep=keep)))
+                        rows[keep].append(
+                            figures(held_out_evaluation(model), model.evaluate(data / "test", sets, keep=keep))
+                        )
                 for keep, values in rows.items():
                     print_row([variant or "default", str(keep), *np.array(values, float).mean(0)])
         if args.peer:
             from peer import run_peer
 
             for name, (accuracy, aurocs) in run_peer(model, data, sets).items():
-                print_row([name, "", accuracy, "", "", "", "", *(cell for auroc in aurocs for cell in (auroc, ""))])
+                print_row(
+                    [
+                        name,
+                        "",
+                        "",
+                        "",
+                        "",
+                        accuracy,
+                        "",
+                        "",
+                        "",
+                        "",
+                        *(cell for auroc in aurocs for cell in (auroc, "")),
+                    ]
+                )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""The gate on small data sets cut from a benchmark: 3 to 5 classes, the rarest with 8 images.
+"""The gate on small data sets cut from benchmarks: 3 to 6 classes, the rarest with 5 to 11 images.
 
-python scripts/benchmark_small.py DATA --ood SET
+python scripts/benchmark_small.py DATA...
 """
 
 import argparse
@@ -12,36 +12,37 @@ from common import by_class, print_header, print_row, write_labels
 
 import ltood
 
-SIZES = {3: (150, 50, 8), 4: (150, 60, 25, 8), 5: (150, 70, 40, 20, 8)}
-KEEPS = (0.9, 0.95, 0.99)
+LARGEST = 150
+
+
+def measure(data: Path, cut: int, folder: Path) -> list[float]:
+    """Known images rejected, unknown ones caught, and those caught by a threshold set on the test images."""
+    rng = np.random.default_rng(cut)
+    pool, tests = by_class(data / "train", rng), by_class(data / "test", rng)
+    train, test = [], []
+    for size in np.geomspace(LARGEST, rng.integers(5, 12), rng.integers(3, 7)).round().astype(int):
+        enough = min(size, max(map(len, pool.values())))
+        name = rng.choice([name for name, examples in pool.items() if len(examples) >= enough])
+        train += sorted(pool.pop(name))[:size]  # in file order, so that series stay whole
+        test += tests[name]
+    model = ltood.train(write_labels(folder / "train.csv", train), folder / "model", recipe="fast", seed=cut)
+    result = model.evaluate(write_labels(folder / "test.csv", test), sorted((data / "ood").iterdir())[0])
+    (found,) = result.ood.values()
+    return [result.rejected, found.caught, 1 - found.fpr95_unknown_accepted]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--ood", required=True, help="the name of a set in DATA/ood")
-    parser.add_argument("--cuts", type=int, default=9)
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--cuts", type=int, default=20)
     args = parser.parse_args()
+    print_header("cut", "rejected", "caught", "caught in hindsight")
     rows = []
     for cut in range(args.cuts):
-        rng, sizes = np.random.default_rng(cut), SIZES[3 + cut % 3]
-        pool, tests = by_class(args.data / "train", rng), by_class(args.data / "test", rng)
-        train, test = [], []
-        for size in sizes:
-            # The rarest class is cut from a large one, so that its spare images can measure its rejection rate.
-            name = rng.choice([name for name, examples in pool.items() if len(examples) >= max(size, 50)])
-            examples = pool.pop(name)
-            train += examples[:size]
-            test += (tests[name] + examples[size:])[:100]
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            model = ltood.train(write_labels(folder / "train.csv", train), folder / "model", recipe="fast", seed=cut)
-            labels = write_labels(folder / "test.csv", test)
-            results = [model.evaluate(labels, args.data / "ood" / args.ood, keep=keep) for keep in KEEPS]
-        rows.append([[one.rejected, one.rejected_rarest_third, one.ood[args.ood].caught] for one in results])
-    print_header("keep", "rejected", "rarest class", "caught")
-    for keep, row in zip(KEEPS, np.array(rows, float).mean(0)):
-        print_row([str(keep), *row])
+        with tempfile.TemporaryDirectory() as folder:
+            rows.append(measure(data := args.data[cut % len(args.data)], cut, Path(folder)))
+        print_row([f"{cut}, {data.name}", *rows[-1]])
+    print_row(["mean", *np.mean(rows, 0)])
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ PLAIN = {
     "sampler": "instance",
     "rotation_weight": 0,
 }
-PLAIN |= {"batch_size": 128, "warmup": 0, "average": 0, "backbone_lr": None, "layer_decay": 1}
+PLAIN |= {"batch_size": 128, "warmup": 0, "average": 0, "backbone_lr": None, "layer_decay": 1, "clip_norm": None}
 
 
 def train_classifier(config: Config, main: Branch, images: EncodedSet, seed: int) -> Classifier:

@@ -51,7 +51,7 @@ def tuned(tmp_path_factory, settings):
 def test_it_tunes_where_that_pays_and_does_not_mirror_what_has_sides(tuned, settings):
     root, model, seen = tuned
     config = model.predictors[0].config
-    assert (config.tuned_blocks, config.flip, config.turn, config.image_size) == ("all", False, False, 32)
+    assert (config.tuned_blocks, config.flip, config.turn, config.image_size) == (9, False, False, 32)
     assert any("Keeping the tuned one" in getattr(event, "text", "") for event in seen)
     frozen = ltood.train(
         root / "train", root / "frozen", recipe="fast", settings=toy.FROZEN | {"weights": settings["weights"]}

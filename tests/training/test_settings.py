@@ -57,11 +57,14 @@ def test_the_docs_name_every_key_and_method():
 
 
 RELEASED = json.loads((Path(__file__).parent / "recipes-0.2.0.json").read_text())  # `fast`, and how the rest differ
+CHANGED = dict.fromkeys(("finetune", "partial"), {"sampler": "fourth-root"})  # as the changelog says
 
 
 @pytest.mark.parametrize("name", RELEASED)
 def test_recipes_keep_their_released_values(name):
-    assert resolve(name, {}, True).model_dump(include=set(RELEASED["fast"])) == RELEASED["fast"] | RELEASED[name]
+    assert resolve(name, {}, True).model_dump(include=set(RELEASED["fast"])) == RELEASED["fast"] | RELEASED[
+        name
+    ] | CHANGED.get(name, {})
 
 
 @pytest.mark.parametrize("name", recipe_names())
