@@ -26,7 +26,7 @@ from ltood.system import distributed
 from ltood.system.device import Hardware, use_one_thread, worker_count
 from ltood.system.streams import batched, threaded_map
 
-PIPELINE_VERSION = 1  # part of the cache key: raise it when decoding, resizing or the arithmetic changes
+PIPELINE_VERSION = 2  # part of the cache key: raise it when decoding, resizing or the arithmetic changes
 # The backbones on which int8 is measured to keep accuracy and calibration.
 INT8_BACKBONES = ("vit_small_patch14_dinov2", "vit_base_patch14_dinov2")
 
