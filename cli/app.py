@@ -13,7 +13,7 @@ import ltood
 from ltood.errors import LtoodError
 from ltood.system.launch import speaks
 
-from . import exploring, scoring, serving, training
+from . import exploring, machine, scoring, serving, training
 from .terminal import complain, showing_progress
 
 app = typer.Typer(
@@ -25,7 +25,7 @@ app = typer.Typer(
 PANELS = {
     "Start here": (training.demo, training.train, scoring.score, scoring.evaluate, scoring.report),
     "Put a model to work": (serving.review, serving.serve, serving.watch),
-    "Explore": (exploring.inspect, exploring.explain, exploring.discover, training.compare),
+    "Explore": (exploring.inspect, exploring.explain, exploring.discover, training.compare, machine.doctor),
     "Change a model": (
         training.add,
         training.edit,

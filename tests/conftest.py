@@ -2,8 +2,10 @@ import os
 import shutil
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
+import torch
 import toy
 from hypothesis import settings
 
@@ -16,8 +18,17 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
+    if torch.cuda.is_available():
+        torch.cuda.init()  # for the tests that need it, before it is hidden from child processes
     os.environ |= {"LTOOD_CACHE_DIR": str(tmp_path_factory.mktemp("cache")), "CUDA_VISIBLE_DEVICES": ""}
     os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cpu_by_default():
+    """Tests that want a GPU name it."""
+    with mock.patch("ltood.system.device._has_card", lambda: False):
+        yield
 
 
 @pytest.fixture(scope="session")

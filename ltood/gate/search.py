@@ -3,7 +3,8 @@
 import math
 import subprocess
 import sys
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import faiss
@@ -15,6 +16,7 @@ from ltood.system.device import Hardware
 
 APPROXIMATE_FROM = 50_000  # vectors
 GPU_FROM = 4096  # below this, the copy to the GPU costs more than the search
+PROBE_SECONDS = 20
 SHARE_SEARCHED = 1 / 8  # of an approximate index's lists: a rare class's neighbours are scattered over many
 
 
@@ -96,9 +98,10 @@ def faiss_has_gpu() -> bool:
         "import faiss, numpy; points = numpy.eye(8, dtype='float32');"
         "index = faiss.GpuIndexFlatL2(faiss.StandardGpuResources(), 8); index.add(points); index.search(points, 1)"
     )
-    return (
-        faiss.get_num_gpus() > 0 and not subprocess.run([sys.executable, "-c", trial], capture_output=True).returncode
-    )
+    with suppress(subprocess.TimeoutExpired):
+        run = partial(subprocess.run, [sys.executable, "-c", trial], capture_output=True, timeout=PROBE_SECONDS)
+        return faiss.get_num_gpus() > 0 and run().returncode == 0
+    return False
 
 
 @cache

@@ -36,6 +36,7 @@ from ltood.network.trunk import PixelTrunk
 from ltood.storage.folder import read_file, read_manifest, write_folder
 from ltood.storage.tensors import fill, prefixed, tensors_of, to_bytes, under
 from ltood.system import distributed
+from ltood.system.device import explaining_faults
 from ltood.version import VERSION
 
 # Attributes, and their keys in the manifest.
@@ -93,7 +94,7 @@ def load_model(folder: Path, device: torch.device) -> Model:
     try:
         manifest = migrated(read_manifest(folder))
         read = partial(read_file, folder, manifest)
-        with torch.random.fork_rng(devices=[]):
+        with explaining_faults(), torch.random.fork_rng(devices=[]):  # a fault of the GPU is none of the files
             members = [
                 _load_member(entry, manifest["classes"], partial(_read_role, read, number), device)
                 for number, entry in enumerate(manifest["members"])
@@ -103,8 +104,6 @@ def load_model(folder: Path, device: torch.device) -> Model:
         held = migrated_calibration(held, members[0].record.split)
         entries = {name: manifest[key] for name, key in MODEL_KEYS.items()}
         return Model(members=members, calibration=Calibration(**held), folder=folder.absolute(), **entries)
-    except torch.OutOfMemoryError:
-        raise
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
         raise LtoodError(f"the model {folder} is damaged or incomplete ({cause}); copy it again or retrain") from error

@@ -23,7 +23,7 @@ from ltood.inference.recognizer import Recognizer
 from ltood.inference.verdicts import Options, Result, result_from_json
 from ltood.network.trunk import Encoded
 from ltood.system import distributed
-from ltood.system.device import explaining_memory
+from ltood.system.device import explaining_faults
 from ltood.system.streams import batched, bursts
 
 
@@ -81,7 +81,7 @@ class Scoring:
                 yield from self._judge_share(stretch)
 
     def _judge_share(self, sources: Iterable[Source]) -> Iterator[Judged]:
-        with explaining_memory(), closing(self.encode(sources)) as chunks:
+        with explaining_faults(), closing(self.encode(sources)) as chunks:
             for chunk in chunks:
                 yield from self.judge_encoded(chunk)
 

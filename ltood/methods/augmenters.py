@@ -51,6 +51,7 @@ class Augmenter(nn.Module):
     """`none`, and the interface."""
 
     fixed_shapes = True  # False opts out of CUDA-graph capture
+    in_parts = True  # False if the backbone must take each batch whole
 
     def __init__(self, batches: Batches, backbone: Backbone | None) -> None:
         super().__init__()
@@ -147,7 +148,7 @@ class Cmo(Augmenter):
 class FeatureMapAugmenter(Augmenter):
     """In the last fifth of stage 1, each image outside the largest fifth of the classes gets a synthetic twin."""
 
-    fixed_shapes = False
+    fixed_shapes = in_parts = False
     start, common_share = 0.8, 0.2
 
     def __init__(self, batches: Batches, backbone: Backbone | None) -> None:

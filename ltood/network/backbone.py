@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from ltood.config import Config
 from ltood.errors import LtoodError, first_line, nearest
@@ -17,6 +18,7 @@ class Backbone(nn.Module):
 
     mean: Tensor
     std: Tensor
+    parts = 1  # with more, training keeps the activations of one part of a batch at a time
 
     def __init__(self, network: Any, normalize: bool) -> None:
         super().__init__()
@@ -37,6 +39,16 @@ class Backbone(nn.Module):
         return self.network.forward_head(maps, pre_logits=True).float()
 
     def forward(self, pixels: Tensor) -> Tensor:
+        if self.parts == 1 or not torch.is_grad_enabled():
+            return self._whole(pixels)
+        # Every n-th row, so that BatchNorm sees known images and outliers in each part.
+        shares = [slice(first, None, self.parts) for first in range(min(self.parts, len(pixels)))]
+        features = pixels.new_empty(len(pixels), self.width, dtype=torch.float32)
+        for share in shares:
+            features[share] = checkpoint(self._whole, pixels[share], use_reentrant=False)
+        return features
+
+    def _whole(self, pixels: Tensor) -> Tensor:
         return self.pool(self.maps(pixels))
 
     def ready_for(self, device: torch.device) -> "Backbone":

@@ -112,11 +112,12 @@ class FeatureTrunk(Trunk):
 
     @cached_property
     def _forward(self) -> Callable[[Tensor], Tensor]:
-        size = self._batch_size(self.device)
+        batch = self._batch_size(self.device)
         network = LeanVit(self.state, self.vit, self.device, self._dtype) if self.vit else self.module()
 
         def forward(pixels: Tensor) -> Tensor:
             # Kernels round differently for each shape. With one shape, no image affects another's features.
+            size = Hardware(self.device).padded(len(pixels), batch)
             filler = pixels[:1].expand(-len(pixels) % size, -1, -1, -1)
             batches = torch.cat([pixels, filler]).contiguous(memory_format=torch.channels_last).split(size)
             with Hardware(self.device).mixed_precision(not self.vit):

@@ -24,6 +24,7 @@ from ltood.data.resizing import to_views
 from ltood.data.store import ImageStore, Inputs
 from ltood.errors import LtoodError, UnreadableImage, some
 from ltood.network.lean_vit import VitShape
+from ltood.system import distributed
 from ltood.system.device import Hardware, use_one_thread, worker_count
 from ltood.system.streams import batched, threaded_map
 
@@ -134,4 +135,4 @@ class PixelTrunk(Trunk):
         return nn.Identity()
 
     def _collect(self, paths: list[str], keep: Keep, scratch: Path | None) -> Inputs:
-        return ImageStore.of(keep(self.encode(paths)), self.config.image_size, scratch)
+        return ImageStore.of(keep(distributed.spread(self.encode, paths)), self.config.image_size, scratch)

@@ -7,22 +7,40 @@ from dataclasses import dataclass
 
 import torch
 
+from ltood import events
 from ltood.errors import LtoodError, first_line
+from ltood.system.launch import one_of_several
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
-    if name in (None, "auto"):
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
+    """By default a GPU if there is one that works, or else the CPU."""
+    automatic = name in (None, "auto")
+    if automatic:
+        name = "cuda" if _has_card() else "cpu"
+    if str(name) == "cuda" and one_of_several():
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
-        device = torch.device(str(name))
-        if device.type not in ("cpu", "cuda"):
-            raise ValueError("only cpu and cuda are supported")
-        device = torch.empty(0, device=device).device
+        return _working(torch.device(str(name)))
     except (RuntimeError, AssertionError, ValueError) as error:
+        if automatic and not one_of_several():  # under torchrun, all processes must use the same kind
+            events.warn(f"Using the CPU, because torch cannot use the GPU: {first_line(error)}")
+            return torch.device("cpu")
         raise LtoodError(f"cannot use the device '{name}': {first_line(error)}; try --device cpu") from error
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    return device
+
+
+def _has_card() -> bool:
+    return torch.cuda.device_count() > 0  # unlike `is_available`, also with a driver that is too old
+
+
+def _working(device: torch.device) -> torch.device:
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if device.type != "cuda":
+        raise ValueError("only cpu and cuda are supported")
+    ones = torch.ones(8, 8, device=device)
+    (ones @ ones).sum().item()  # only real work shows whether torch has kernels for this card
+    torch.cuda.set_device(ones.device)
+    return ones.device
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,19 @@ class Hardware:
     @property
     def gpu(self) -> bool:
         return self.device.type == "cuda"
+
+    @property
+    def name(self) -> str:
+        if self.gpu:
+            return f"{self.device}, {torch.cuda.get_device_name(self.device)}"
+        return f"cpu, {torch.backends.cpu.get_cpu_capability()}"
+
+    def formats(self) -> tuple[str, str]:
+        """The number formats in words, and the reason for them."""
+        scoring, tuning = (str(dtype).removeprefix("torch.") for dtype in (self.dtype, self.tuning_dtype))
+        scoring += ", or int8 for DINOv2," * self.int8_pays
+        reason = "the device has bfloat16" if self.dtype == torch.bfloat16 else "the device has no bfloat16"
+        return f"{scoring} to score and {tuning} to tune", "LTOOD_FP32 is 1" if _fp32_only() else reason
 
     @property
     def x86(self) -> bool:
@@ -62,14 +93,33 @@ class Hardware:
     def pixels_per_batch(self) -> int:
         return 128 * 224**2 if self.gpu else 60_000
 
+    def padded(self, images: int, batch: int) -> int:
+        """How many images to run where there are fewer than a batch. Each new shape costs a search for kernels."""
+        return min(batch, 2 ** (images - 1).bit_length()) if self.gpu else batch
+
+    @property
+    def free_memory(self) -> float:
+        """The bytes that tensors can still take. On a CPU, the operating system has the last word."""
+        if not self.gpu:
+            return float("inf")
+        free, total = torch.cuda.mem_get_info(self.device)
+        allowed = total * torch.cuda.get_per_process_memory_fraction(self.device)
+        return min(free + torch.cuda.memory_reserved(self.device), allowed) - torch.cuda.memory_allocated(self.device)
+
+    @property
+    def tuning_dtype(self) -> torch.dtype:
+        """A GPU without bf16 tunes in fp16. It scores in fp32, where no feature can overflow."""
+        return torch.float16 if self.gpu and self.dtype == torch.float32 and not _fp32_only() else self.dtype
+
     @property
     def process_backend(self) -> str:
         return "nccl" if self.gpu else "gloo"
 
-    def mixed_precision(self, wanted: bool = True) -> torch.autocast:
+    def mixed_precision(self, wanted: bool = True, tuning: bool = False) -> torch.autocast:
+        dtype = self.tuning_dtype if tuning else self.dtype
+        enabled = wanted and dtype != torch.float32
         # CUDA graphs cannot be captured with autocast's weight cache on.
-        enabled = wanted and self.dtype == torch.bfloat16
-        return torch.autocast("cuda" if self.gpu else "cpu", torch.bfloat16, enabled, cache_enabled=False)
+        return torch.autocast("cuda" if self.gpu else "cpu", dtype if enabled else None, enabled, cache_enabled=False)
 
 
 def _fp32_only() -> bool:
@@ -93,8 +143,8 @@ def worker_count() -> Iterator[int]:
 
 
 @contextmanager
-def explaining_memory() -> Iterator[None]:
-    """Turn running out of memory into advice."""
+def explaining_faults() -> Iterator[None]:
+    """Turn running out of memory, or a fault of the GPU, into advice."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -102,6 +152,8 @@ def explaining_memory() -> Iterator[None]:
             raise LtoodError(
                 "out of memory; train with a smaller --set batch_size=N or --set image_size=N, or use --device cpu"
             ) from error
+        if str(error).startswith(("CUDA", "cuDNN")):
+            raise LtoodError(f"the GPU failed: {first_line(error)}; run ltood doctor, or use --device cpu") from error
         raise
 
 

@@ -1,5 +1,7 @@
 """Work shared between the processes of `torchrun`. With one process, all of this does nothing."""
 
+import atexit
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -20,6 +22,14 @@ R = TypeVar("R")
 def join(device: torch.device) -> None:
     if one_of_several() and not dist.is_initialized():
         dist.init_process_group(Hardware(device).process_backend)
+        atexit.register(_leave)
+        if os.environ.get("OMP_NUM_THREADS") == "1":  # torchrun's own default, which would leave one decoder each
+            torch.set_num_threads(max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", size()))))
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def size() -> int:

@@ -15,6 +15,7 @@ from ltood.system.streams import threaded_map
 from ltood.training.batches import Batch
 from ltood.training.checkpoint import Checkpoint, TrainingState, deferred_interrupt
 from ltood.training.graphs import GraphedStep
+from ltood.training.memory import parts_that_fit
 from ltood.training.objective import Objective
 from ltood.training.optimizers import WeightAverage, create_optimizer, rate_factor, set_rate
 
@@ -25,7 +26,11 @@ def optimise(
     """Train the parameters in `trained` on the objective's batches. No other parameter changes."""
     config, batches, device = objective.config, objective.batches, objective.branch.device
     trained = [weight for weight in trained if weight.requires_grad]
-    graphed = Hardware(device).gpu and _can_capture(objective)
+    hardware, tuning = Hardware(device), objective.backbone is not None
+    if objective.backbone is not None and objective.augmenter.in_parts:
+        objective.backbone.parts = parts_that_fit(objective.backbone, batches, trained)
+    graphed = hardware.gpu and _can_capture(objective)
+    scaler = torch.GradScaler(init_scale=2.0**10, enabled=tuning and hardware.tuning_dtype == torch.float16)
     optimizer = create_optimizer(objective, trained, graphed)
     average = WeightAverage(objective, trained, config.average)
     state = TrainingState(objective, optimizer, average.values)
@@ -33,14 +38,16 @@ def optimise(
 
     def learn(batch: Batch) -> Tensor:
         optimizer.zero_grad()
-        with Hardware(device).mixed_precision():
+        with hardware.mixed_precision(tuning=tuning):
             loss = objective({name: value.to(device, non_blocking=True) for name, value in batch.items()})
-        loss.backward()
+        scaler.scale(loss).backward()
         if objective.backbone is not None:
             distributed.sum_gradients(objective.backbone)
         if config.clip_norm:
+            scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(trained, config.clip_norm, foreach=True)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
         return loss.detach()
 
     run_step: Callable[[Batch], Tensor] = GraphedStep(learn, device) if graphed else learn
@@ -81,7 +88,7 @@ def _steps(objective: Objective, start: int) -> Iterator[tuple[int, Batch]]:
 def _can_capture(objective: Objective) -> bool:
     """A graph repays its capture where a backbone trains, and needs fixed shapes and an optimiser that supports it."""
     plain = objective.augmenter.fixed_shapes and objective.config.optimizer != "sgd" and distributed.size() == 1
-    return plain and objective.backbone is not None
+    return plain and objective.backbone is not None and objective.backbone.parts == 1
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from ltood.data.images import Source
 from ltood.errors import LtoodError
 from ltood.inference.scoring import Scoring, endless_scoring
 from ltood.inference.verdicts import Options, Result
-from ltood.system.device import explaining_memory
+from ltood.system.device import explaining_faults
 from ltood.workflows.running import load
 
 LANES = 2  # while one batch ends and its cores fall idle, the other fills them
@@ -79,7 +79,7 @@ class Service:
 
     def _judge(self, scoring: Scoring, images: list[Source]) -> list[Result]:
         results = []
-        with explaining_memory():
+        with explaining_faults():
             for chunk in scoring.encode(images):
                 with self._one_at_the_head:
                     results += [judged.result for judged in scoring.label(scoring.judge_encoded(chunk))]

@@ -1,5 +1,6 @@
 """A small long-tailed data set of real images that needs no download."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.datasets import load_digits
 
 from ltood.errors import LtoodError
 from ltood.inference.evaluation import Evaluation
+from ltood.inference.model import Model
 from ltood.workflows.train import train
 
 TRAINING_IMAGES = {0: 130, 1: 110, 2: 60, 3: 30, 4: 15, 5: 8}
@@ -21,15 +23,19 @@ MARKER = ".ltood-demo"
 
 def run(folder: Path) -> Evaluation:
     write_digits(folder)
-    model = train(
+    return train_on_digits(folder, "model").evaluate(folder / "test", folder / "unknown")
+
+
+def train_on_digits(folder: Path, name: str, changes: Mapping[str, int] = {}, device: str | None = None) -> Model:
+    return train(
         folder / "train",
-        folder / "model",
+        folder / name,
         recipe=RECIPE,
-        settings=SETTINGS,
+        settings={**SETTINGS, **changes},
         outliers=folder / "outliers",
+        device=device,
         overwrite=True,
     )
-    return model.evaluate(folder / "test", folder / "unknown")
 
 
 def write_digits(folder: Path) -> None:

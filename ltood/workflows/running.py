@@ -14,7 +14,7 @@ from ltood.gate.rates import DEFAULT_KEEP
 from ltood.inference.model import Model
 from ltood.inference.saving import load_model, save_model
 from ltood.system import distributed
-from ltood.system.device import choose_device, explaining_memory
+from ltood.system.device import choose_device, explaining_faults
 
 ModelOrFolder = Model | StrPath
 
@@ -22,9 +22,9 @@ ModelOrFolder = Model | StrPath
 @contextmanager
 def running(device: str | None, progress: events.Listener | None = None) -> Iterator[torch.device]:
     """What every entry point sets up."""
-    chosen = choose_device(device)
-    distributed.join(chosen)
-    with events.listening(progress), explaining_memory():
+    with events.listening(progress), explaining_faults():
+        chosen = choose_device(device)
+        distributed.join(chosen)
         yield chosen
 
 
