@@ -49,7 +49,7 @@ def explain(
     from ltood.storage.outputs import PAGE, claimed
 
     with claimed({PAGE: html}, [image], overwrite):
-        why = ltood.explain(ltood.load(model, device), image, keep=keep)
+        why = ltood.explain(ltood.load(model, device), image, keep=keep, heat=html is not None)
         publish(f"Verdict on {image.name}", explanation_report(why), html)
 
 
@@ -57,7 +57,9 @@ def explain(
 def discover(
     model: o.ModelFolder,
     images: o.Images,
-    out: Annotated[Path | None, typer.Option(help="A CSV file of path,group for the rejected images.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A CSV file of path,group for the rejected and the grouped images.")
+    ] = None,
     keep: o.Keep = DEFAULT_KEEP,
     sort_into: o.SortInto = None,
     link: o.Link = False,
@@ -65,7 +67,7 @@ def discover(
     overwrite: o.OverwriteFile = False,
     device: o.Device = None,
 ) -> None:
-    """Group the rejected images into candidates for new classes."""
+    """Group the unfamiliar images into candidates for new classes."""
     o.require(link, "--link", sort_into, "--sort-into")
     from ltood.reports.images import discovery_report
     from ltood.storage.outputs import PAGE, claimed

@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+import ltood
 from ltood.data.selection import selecting
+from ltood.gate.rates import DEFAULT_KEEP
 
 Data = Annotated[Path, typer.Argument(help="A folder of class folders, or a CSV or .xlsx table of files and labels.")]
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder written by ltood train.")]
@@ -34,6 +36,31 @@ Coverage = Annotated[
     float | None, typer.Option(min=0, max=1, help="Add a set of labels that holds the true one this often.")
 ]
 Views = Annotated[int, typer.Option(metavar="1|2|14", help="Label from the image alone, with its mirror, or 14 crops.")]
+MaxError = Annotated[
+    float | None,
+    typer.Option(metavar="RATE", help="Mark images for review, so that the other labels are wrong at most this often."),
+]
+Pass = Annotated[
+    str | None,
+    typer.Option(
+        "--pass", metavar="CLASS", help="With --max-error, limit how many other images pass unmarked as this."
+    ),
+]
+Taxonomy = Annotated[
+    Path | None, typer.Option(help="A table of label and coarser ranks. Adds the finest name that is sure enough.")
+]
+Only = Annotated[
+    str | None, typer.Option(metavar="A,B,...|FILE", help="The classes that can occur. The others become unknown.")
+]
+Specimens = Annotated[
+    str | None,
+    typer.Option(
+        metavar="folder|REGEX",
+        help="One verdict for the images in one subfolder, or whose names give the same match. "
+        "For eval, 'column' takes a table's groups.",
+    ),
+]
+RefusedSpecimens = Annotated[str | None, typer.Option(hidden=True)]  # so that the refusal can say why
 Json = Annotated[Path | None, typer.Option("--json", help="Also write the figures to this JSON file.")]
 Markdown = Annotated[Path | None, typer.Option(help="Also write the report to this Markdown file.")]
 Html = Annotated[Path | None, typer.Option(help="Also write the report, with pictures, to this HTML file.")]
@@ -58,20 +85,54 @@ def reads_labels(command: Command) -> Command:
     return _selecting(command, exclude=Exclude, columns=Columns)
 
 
+def scores(groups: bool = True, top: int = 1) -> Callable[[Command], Command]:
+    """Give a command the scoring options, in place of its parameter `options`, which receives them as one."""
+    added: dict[str, tuple[Any, Any]] = {
+        "keep": (Keep, DEFAULT_KEEP),
+        "max_error": (MaxError, None),
+        "pass_class": (Pass, None),
+        "taxonomy": (Taxonomy, None),
+        "only": (Only, None),
+        "group_by": (Specimens if groups else RefusedSpecimens, None),
+        "prior": (Prior, "uniform"),
+        "top": (Top, top),
+        "coverage": (Coverage, None),
+        "views": (Views, 1),
+    }
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            require(given["pass_class"] is not None, "--pass", given["max_error"] is not None, "--max-error")
+            options = ltood.Options(**{name: given.pop(name) for name in added})
+            command(options=options, **given)
+
+        return _with_options(run, added, "options")
+
+    return decorate
+
+
 def _selecting(command: Command, **options: Any) -> Command:
     @wraps(command)
     def run(**given: Any) -> None:
         with selecting(**{name: given.pop(name) or () for name in options}):
             command(**given)
 
-    own = inspect.signature(command)
-    added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in options.items()
+    return _with_options(run, {name: (annotation, None) for name, annotation in options.items()})
+
+
+def _with_options(command: Command, added: dict[str, tuple[Any, Any]], replaced: str | None = None) -> Command:
+    """Show Typer more parameters, each with its annotation and default: in place of `replaced`, or at the end."""
+    own, kind = inspect.signature(command), inspect.Parameter.KEYWORD_ONLY
+    parameters = [parameter.replace(kind=kind) for parameter in own.parameters.values()]
+    place = list(own.parameters).index(replaced) if replaced else len(parameters)
+    parameters[place : place + 1] = [
+        inspect.Parameter(name, kind, default=default, annotation=annotation)
+        for name, (annotation, default) in added.items()
     ]
-    run.__signature__ = own.replace(parameters=[*own.parameters.values(), *added])  # type: ignore[attr-defined]
-    run.__annotations__ = command.__annotations__ | options
-    return run
+    command.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
 
 
 def pairs(given: list[str] | None, option: str = "--set") -> dict[str, str]:

@@ -13,17 +13,15 @@ from .terminal import RowPrinter, draw, finish, hint, print_json_line, publish, 
 
 
 @o.reads_folders
+@o.scores()
 def score(
     model: o.ModelFolder,
     images: Annotated[list[str], typer.Argument(help="Image files, folders to search, or - to read paths from stdin.")],
     out: Annotated[
         Path | None, typer.Option(help="A .csv or .jsonl file, or - for JSON Lines on stdout. By default, a table.")
     ] = None,
-    keep: o.Keep = DEFAULT_KEEP,
-    prior: o.Prior = "uniform",
-    top: o.Top = 1,
-    coverage: o.Coverage = None,
-    views: o.Views = 1,
+    *,
+    options: "ltood.Options",
     sort_into: o.SortInto = None,
     link: o.Link = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted --out.")] = False,
@@ -37,8 +35,8 @@ def score(
     from ltood.reports.images import score_summary
     from ltood.workflows.score_files import score_files
 
-    loaded, options = ltood.load(model, device), ltood.Options(keep, prior, top, coverage, views)
-    with resumable("--resume" if out else None), showing_progress(bars=out is not None or prior == "estimate"):
+    loaded, waits = ltood.load(model, device), options.prior == "estimate" or options.group_by is not None
+    with resumable("--resume" if out else None), showing_progress(bars=out is not None or waits):
         show = print_json_line if piped else RowPrinter(loaded.classes)
         tally = score_files(loaded, images, options, out, resume, sort_into, link, show, overwrite)
     draw(score_summary(tally), stderr=piped)
@@ -48,15 +46,13 @@ def score(
 
 
 @o.reads_labels
+@o.scores()
 def evaluate(
     model: o.ModelFolder,
     data: o.Data,
     ood: Annotated[list[Path] | None, typer.Option(help="A folder of unknown images. Repeat it for several.")] = None,
-    keep: o.Keep = DEFAULT_KEEP,
-    prior: o.Prior = "uniform",
-    top: o.Top = 1,
-    coverage: o.Coverage = None,
-    views: o.Views = 1,
+    *,
+    options: "ltood.Options",
     json: o.Json = None,
     markdown: o.Markdown = None,
     html: o.Html = None,
@@ -67,9 +63,11 @@ def evaluate(
     from ltood.reports.measures import evaluation_report
     from ltood.storage.outputs import EVALUATION, MARKDOWN, PAGE, claimed
 
-    with claimed({EVALUATION: json, MARKDOWN: markdown, PAGE: html}, [data, prior, *(ood or [])], overwrite):
+    with claimed(
+        {EVALUATION: json, MARKDOWN: markdown, PAGE: html}, [data, *(ood or []), *vars(options).values()], overwrite
+    ):
         loaded = ltood.load(model, device)
-        result = loaded.evaluate(data, ood or [], keep=keep, prior=prior, top=top, coverage=coverage, views=views)
+        result = loaded.evaluate(data, ood or [], **vars(options))
         publish(f"{model.name} on {data.name}", evaluation_report(result), html, markdown, json, result.model_dump())
     finish(result.unreadable)
 

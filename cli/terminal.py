@@ -24,6 +24,7 @@ from ltood.system.launch import speaks
 
 STATUS_STYLES = {"known": "green", "unknown": "yellow", "error": "red"}
 SECONDS_BETWEEN_LOG_LINES = 30
+ROOMY_COLUMNS = 9  # a table with more has no space to spare
 
 
 class _Console(Console):
@@ -147,15 +148,20 @@ def publish(
 def draw(report: Sequence[blocks.Block], stderr: bool = False) -> None:
     console = _console(stderr)
     for block in report:
+        block = block.table() if isinstance(block, blocks.Matrix) else block
         if isinstance(block, blocks.Text):
             console.print(Text(printable(block.text)), soft_wrap=True)
         elif isinstance(block, blocks.Table | blocks.Bars):
-            console.print(Text(f"\n{printable(block.title)}", "bold"), soft_wrap=True)
-            console.print(_table(block) if isinstance(block, blocks.Table) else _bars(block))
+            title, body = (
+                (block.title, _table(block)) if isinstance(block, blocks.Table) else (block.heading, _bars(block))
+            )
+            console.print(Text(f"\n{printable(title)}", "bold"), soft_wrap=True)
+            console.print(body)
 
 
 def _table(block: blocks.Table) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
+    table.padding = (0, 1) if len(block.columns) <= ROOMY_COLUMNS else 0
     for number, name in enumerate(block.columns):
         table.add_column(
             Text(printable(name)), justify="left" if number < block.text_columns else "right", overflow="fold"
@@ -191,6 +197,8 @@ class RowPrinter:
         ]
         remarks = [row["error"], row["note"], others and f"else {', '.join(others)}"]
         remarks.append(row.get("candidates") and f"candidates {'|'.join(row['candidates'])}")
+        remarks += [row.get("name") and f"{row['rank']} {row['name']}", row.get("group") and f"group {row['group']}"]
+        remarks.append(row.get("review") and "review")
         path = row["path"] + "".join(f"  ({remark})" for remark in remarks if remark)
         self._line(row["status"], row["label"] or "", *figures, path)
 

@@ -1,133 +1,65 @@
 """Measuring a model on labelled images and on unknown ones."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
 
 from ltood import events
 from ltood.data.files import ImageFiles, StrPath
 from ltood.data.grids import name_of
 from ltood.data.labelled import Labelled, read_labelled
 from ltood.errors import LtoodError, some
+from ltood.gate.calibration import Calibration
 from ltood.gate.rates import DEFAULT_KEEP
-from ltood.inference import metrics
+from ltood.inference import metrics, outcomes
+from ltood.inference.deciding import Decider
+from ltood.inference.figures import ClassResult, Confusion, Detection, Evaluation, Group, Histogram, OperatingPoint
 from ltood.inference.recognizer import Recognizer
 from ltood.inference.scoring import Scoring
+from ltood.inference.specimens import labelled_groups
 from ltood.inference.uncertainty import FEW_GROUPS, Estimate, estimate
 from ltood.inference.verdicts import Options, Result
 
 TPR_POINTS = (0.98, 0.95, 0.9, 0.8)
 FPR_POINTS = (0.0001, 0.001, 0.01, 0.1)
 GALLERY_SIZE = 24
-HISTOGRAM_BINS = 40
-UNSEEN = "unseen classes"
-
-
-class Group(BaseModel):
-    """Means over the classes of one size group that have test images."""
-
-    classes: int
-    accuracy: float
-    rejected: float
-    coverage: float | None = None
-    set_size: float | None = None
-
-
-class ClassResult(BaseModel):
-    name: str
-    training_images: int
-    test_images: int
-    test_groups: int | None = None  # sets of related images
-    accuracy: float
-    accuracy_interval: tuple[float, float] | None = None
-    rejected: float
-
-
-class OperatingPoint(BaseModel):
-    tpr: float
-    fpr: float
-    accuracy: float | None  # among the known images still accepted
-    coverage: float  # the share of known images still accepted
-
-
-class Detection(BaseModel):
-    images: int
-    auroc: float
-    aupr: float
-    caught: float  # by the model's own threshold
-    fpr95_known_rejected: float  # when 95% of unknown images are caught
-    fpr95_unknown_accepted: float  # when 95% of known images are accepted
-    at_tpr: dict[str, OperatingPoint]
-    at_fpr: dict[str, OperatingPoint]
-    curve: list[tuple[float, float]]
-
-
-class Histogram(BaseModel):
-    edges: list[float]
-    counts: dict[str, list[int]]
-    threshold: float | None
-
-    @classmethod
-    def of(cls, scores: dict[str, np.ndarray], threshold: float) -> "Histogram":
-        edges = np.histogram_bin_edges(np.concatenate(list(scores.values())).astype(float), HISTOGRAM_BINS)
-        counts = {name: np.histogram(values, edges)[0].tolist() for name, values in scores.items()}
-        return cls(edges=edges.tolist(), counts=counts, threshold=threshold if np.isfinite(threshold) else None)
-
-
-class Evaluation(BaseModel):
-    """Shares are from 0 to 1. Accuracy counts every known image, accepted or not."""
-
-    kind: Literal["ltood-evaluation"] = "ltood-evaluation"
-    keep: float
-    images: int
-    accuracy: float
-    balanced_accuracy: float
-    balanced_accuracy_interval: tuple[float, float] | None = None  # 90%
-    unmeasured_classes: list[str] = []  # with too few independent held-out images
-    estimated_catch: float | None = None  # of new classes' images, from leaving known classes out
-    top_accuracy: dict[int, float] = {}
-    rejected: float  # mean over classes
-    rejected_rarest_third: float | None
-    coverage: float | None = None
-    set_size: float | None = None
-    groups: dict[str, Group | None]
-    classes: list[ClassResult]
-    confusions: list[tuple[str, str, int]]  # true label, given label, images
-    calibration_error: float
-    reliability: list[tuple[int, float, float]]  # images, confidence, accuracy
-    histogram: Histogram
-    ood: dict[str, Detection] = {}
-    galleries: dict[str, list[tuple[str, str]]] = {}  # path, caption
-    estimated_counts: dict[str, float] = {}
-    unreadable: dict[str, str] = {}
+MATRIX_CLASSES = 12
+UNSEEN, EXCLUDED = "unseen classes", "excluded classes"
 
 
 def evaluate(model: Recognizer, data: Labelled, ood: Sequence[StrPath], options: Options) -> Evaluation:
-    scoring = Scoring(model, options, cached=True, label_all=True)
-    gate_only = Scoring(model, Options(options.keep), cached=True)
-    numbers = {name: number for number, name in enumerate(model.classes)}
-    examples = read_labelled(data)
+    examples, group_of = read_labelled(data), None
+    if options.group_by is not None:
+        examples, group_of = labelled_groups(examples, options.group_by, ood)
+    scoring = Scoring(model, options, cached=True, label_all=True, group_of=group_of)
+    decider, classes = scoring.decider, set(model.classes)
+    gating = Options(options.keep, views=options.views if options.only else 1, only=options.only)
+    gating = replace(gating, taxonomy=options.taxonomy, group_by=options.group_by)
+    gate_only = Scoring(model, gating, cached=True, group_of=group_of)
+    numbers = {name: k for k, name in enumerate(model.classes) if decider.allowed is None or decider.allowed[k]}
     # A fixed shuffle: in class order, an online prior would be told the answers.
     order = np.random.default_rng(0).permutation(len(examples))
     known = [examples[row] for row in order if examples[row].label in numbers]
     if not known:
         raise LtoodError(
-            f"no class in {name_of(data)} is one of the model's ({some(model.classes)}); classes are matched by name"
+            f"no class in {name_of(data)} is one of the model's ({some(numbers)}); classes are matched by name"
         )
     names = [Path(folder).resolve().name for folder in ood]
     unknown_paths: dict[str, ImageFiles | list[str]] = {
         name if names.count(name) == 1 and name != "known" else f"{folder}/": ImageFiles([folder])
         for name, folder in zip(names, ood)
     }
-    if unseen := [example for example in examples if example.label not in numbers]:
+    if unseen := [example for example in examples if example.label not in classes]:
         events.warn(
             f"Counted as unknown, since the model never saw them: {some(sorted({one.label for one in unseen}))}."
         )
         unknown_paths[UNSEEN] = [example.path for example in unseen]
+    if excluded := [one.path for one in examples if one.label in classes and one.label not in numbers]:
+        unknown_paths[EXCLUDED] = excluded
     model.calibration.warn_if_short(options.keep)
 
     trained = {digest for member in model.members for digest in member.record.split.trained.digests}
@@ -145,18 +77,37 @@ def evaluate(model: Recognizer, data: Labelled, ood: Sequence[StrPath], options:
     unreadable = {str(result.path): str(result.error) for result in everything if result.status == "error"}
     read = [one for one, result in zip(known, results) if result.status != "error"]
     labels = np.array([numbers[one.label] for one in read], int)
-    evaluation = _summarise(
-        model,
-        options,
-        labels,
-        np.unique([one.group or one.path for one in read], return_inverse=True)[1],
-        _readable(results, name_of(data)),
-        {name: _readable(part, name) for name, part in unknown.items()},
-    )
+    groups = np.unique([one.group or one.path for one in read], return_inverse=True)[1]
+    results, unknown = _readable(results, name_of(data)), {name: _readable(unknown[name], name) for name in unknown}
+    evaluation = _summarise(model, decider, labels, groups, results, unknown)
     evaluation.unreadable = unreadable
-    if options.prior == "estimate":
-        evaluation.estimated_counts = dict(zip(model.classes, scoring.expected_counts.tolist()))
+    _add_outcomes(evaluation, decider, labels, {"known": results, **unknown}, {one.path: one.label for one in examples})
     return evaluation
+
+
+def _add_outcomes(
+    evaluation: Evaluation,
+    decider: Decider,
+    labels: np.ndarray,
+    sets: dict[str, list[Result]],
+    label_of: dict[str, str],
+) -> None:
+    """The figures that only some options have."""
+    options, known = decider.options, sets["known"]
+    truths = {name: [label_of.get(str(one.path), "") for one in part] for name, part in sets.items()}
+    if options.prior == "estimate":
+        evaluation.counts = decider.counts()
+        evaluation.estimated_counts = {name: count.images for name, count in evaluation.counts.items()}
+    if options.max_error is not None:
+        weights = np.ones(len(labels))  # an adaptive prior follows the images as they are
+        if options.prior not in ("estimate", "online"):
+            weights = (1 if decider.mix is None else decider.mix[labels]) / np.bincount(labels)[labels]
+        evaluation.review = outcomes.review_figures(known, truths["known"], weights, options.max_error, decider.passed)
+    if taxonomy := decider.taxonomy:
+        evaluation.ranks = outcomes.rank_figures(taxonomy, known, truths["known"])
+        evaluation.names = {name: outcomes.naming(taxonomy, part, truths[name]) for name, part in sets.items()}
+    if options.group_by is not None:
+        evaluation.group_verdicts = outcomes.group_verdicts(known, truths["known"])
 
 
 def _readable(results: list[Result], name: str) -> list[Result]:
@@ -167,7 +118,7 @@ def _readable(results: list[Result], name: str) -> list[Result]:
 
 def _summarise(
     model: Recognizer,
-    options: Options,
+    decider: Decider,
     labels: np.ndarray,
     groups: np.ndarray,
     results: list[Result],
@@ -175,36 +126,42 @@ def _summarise(
 ) -> Evaluation:
     numbers = {name: number for number, name in enumerate(model.classes)}
     truths = [model.classes[label] for label in labels]
-    scores = {name: np.array([one.ood_score for one in part]) for name, part in {"known": results, **unknown}.items()}
+    options, parts = decider.options, {"known": results, **unknown}
+    scores = {name: np.array([one.ood_score for one in part]) for name, part in parts.items()}
+    # An image that is taken for an excluded class is rejected at every threshold.
+    beyond = max(decider.gate.steps[-1] + 1e-3, *map(np.max, scores.values()))
+    scores = {name: np.where([one.p_value == 0 for one in part], beyond, scores[name]) for name, part in parts.items()}
     predicted = np.array([numbers[str(result.label)] for result in results])
     sets = None
     if options.coverage is not None:
         sets = np.array([(truth in one.candidates, len(one.candidates)) for truth, one in zip(truths, results)])
     expected = estimate(labels, labels == predicted, groups, None, len(model.classes), 0)
     confidences = np.array([one.confidence for one in results])
-    evaluation = measure(model, options.keep, labels, predicted, confidences, scores, expected, sets)
+    evaluation = measure(model, decider.gate, options.keep, labels, predicted, confidences, scores, expected, sets)
     if options.top > 1:
         hits = [truth == one.label or truth in dict(one.alternatives) for truth, one in zip(truths, results)]
         evaluation.top_accuracy = {options.top: float(np.mean(hits))}
     mistakes = sorted(np.flatnonzero(predicted != labels), key=lambda row: -(results[row].confidence or 0))
-    borderline = np.argsort([abs((one.p_value or 0) - (1 - options.keep)) for one in results], kind="stable")
+    by_margin = np.argsort([abs((one.p_value or 0) - (1 - options.keep)) for one in results], kind="stable")
     missed = sorted(
         (one for part in unknown.values() for one in part if one.status == "known"), key=lambda one: one.ood_score or 0
     )
-    galleries = {
-        "Confident mistakes": [
-            (results[row], f"{truths[row]} taken for {results[row].label}") for row in mistakes[:GALLERY_SIZE]
-        ],
-        "Borderline known images": [
-            (results[row], f"{truths[row]}, judged {results[row].status}") for row in borderline[:GALLERY_SIZE]
-        ],
-        "Unknown images that passed the gate": [(one, f"taken for {one.label}") for one in missed[:GALLERY_SIZE]],
-    }
+    mistakes = mistakes[:GALLERY_SIZE]
+    borderline = [row for row in by_margin[: 2 * GALLERY_SIZE] if row not in mistakes][:GALLERY_SIZE]
     evaluation.galleries = {
-        title: [(str(Path(str(one.path)).absolute()), caption) for one, caption in items]
-        for title, items in galleries.items()
+        "Confident mistakes": _gallery((results[k], f"{truths[k]} taken for {results[k].label}") for k in mistakes),
+        "Borderline known images": _gallery(
+            (results[k], f"{truths[k]}, judged {results[k].status}") for k in borderline
+        ),
+        "Unknown images that passed the gate": _gallery(
+            (one, f"taken for {one.label}") for one in missed[:GALLERY_SIZE]
+        ),
     }
     return evaluation
+
+
+def _gallery(items: Iterable[tuple[Result, str]]) -> list[tuple[str, str]]:
+    return [(str(Path(str(one.path)).absolute()), caption) for one, caption in items]
 
 
 def held_out_evaluation(model: Recognizer, keep: float = DEFAULT_KEEP) -> Evaluation:
@@ -212,7 +169,7 @@ def held_out_evaluation(model: Recognizer, keep: float = DEFAULT_KEEP) -> Evalua
     held = model.calibration
     correct, classes = held.labels == held.predicted, len(model.classes)
     expected = estimate(held.labels, correct, held.groups, model.counts, classes, held.optimism)
-    result = measure(model, keep, held.labels, held.predicted, held.confidences, {"known": held.scores}, expected)
+    result = measure(model, held, keep, held.labels, held.predicted, held.confidences, {"known": held.scores}, expected)
     result.unmeasured_classes = [model.classes[k] for k in np.flatnonzero(expected.class_groups < FEW_GROUPS)]
     result.estimated_catch = held.catch
     return result
@@ -220,6 +177,7 @@ def held_out_evaluation(model: Recognizer, keep: float = DEFAULT_KEEP) -> Evalua
 
 def measure(
     model: Recognizer,
+    gate: Calibration,
     keep: float,
     labels: np.ndarray,
     predicted: np.ndarray,
@@ -230,7 +188,7 @@ def measure(
 ) -> Evaluation:
     """`scores` holds the known images first, then each unknown set. `sets` holds each image's hit and size."""
     classes, counts, correct = model.classes, model.counts, labels == predicted
-    per_image = {"rejected": model.calibration.rejects(scores["known"], keep)}
+    per_image = {"rejected": gate.rejects(scores["known"], keep)}
     if sets is not None:
         per_image |= {"coverage": sets[:, 0], "set_size": sets[:, 1]}
     per_class = {name: metrics.class_averages(labels, values, len(classes)) for name, values in per_image.items()}
@@ -269,23 +227,53 @@ def measure(
             for k in np.flatnonzero(tested)
         ],
         confusions=[(classes[true], classes[given], images) for (true, given), images in confusions.most_common(20)],
+        confusion_matrix=_confusion(classes, labels, predicted, expected.class_accuracies),
         calibration_error=metrics.calibration_error(bins),
         reliability=bins,
-        histogram=Histogram.of(scores, model.calibration.threshold(keep)),
-        ood={
-            name: detection(scores["known"], correct, values, float(model.calibration.rejects(values, keep).mean()))
-            for name, values in list(scores.items())[1:]
-        },
+        histogram=Histogram.of(scores, gate.threshold(keep)),
+        ood={name: _at_keep(gate, keep, scores["known"], correct, scores[name]) for name in list(scores)[1:]},
     )
 
 
-def detection(known: np.ndarray, correct: np.ndarray, unknown: np.ndarray, caught: float) -> Detection:
+def _at_keep(gate: Calibration, keep: float, known: np.ndarray, correct: np.ndarray, unknown: np.ndarray) -> Detection:
+    return detection(known, correct, unknown, float(gate.rejects(unknown, keep).mean()), gate)
+
+
+def _confusion(classes: list[str], labels: np.ndarray, predicted: np.ndarray, accuracies: np.ndarray) -> Confusion:
+    """Of many classes: the worst, each followed by the label that it is most often mistaken for."""
+    shown = np.union1d(labels, predicted).tolist()
+    if len(shown) > MATRIX_CLASSES:
+        worst = np.argsort(np.nan_to_num(accuracies, nan=2), kind="stable")[:MATRIX_CLASSES].tolist()
+        rivals = [Counter(predicted[(labels == k) & (predicted != k)].tolist()).most_common(1) for k in worst]
+        pairs = ([k, *(label for label, _ in rival)] for k, rival in zip(worst, rivals))
+        shown = list(dict.fromkeys(k for pair in pairs for k in pair))[:MATRIX_CLASSES]
+    places = np.full(len(classes), len(shown))
+    places[shown] = np.arange(len(shown))
+    images = np.zeros((len(shown) + 1,) * 2, int)
+    np.add.at(images, (places[labels], places[predicted]), 1)
+    columns = len(shown) + bool(images[-1].any() or images[:, -1].any())
+    return Confusion(classes=[classes[k] for k in shown], images=images[:-1, :columns].tolist())
+
+
+def keep_for(gate: Calibration, score: float) -> float | None:
+    """The highest --keep, in few digits, that rejects this score. None if none does."""
+    p_value = float(gate.p_values(np.asarray(score))) * (1 + 1e-9)
+    digits = 2 - math.floor(math.log10(p_value))
+    return round(math.floor((1 - p_value) * 10**digits) / 10**digits, digits) if p_value < 0.999 else None
+
+
+def detection(
+    known: np.ndarray, correct: np.ndarray, unknown: np.ndarray, caught: float, gate: Calibration | None = None
+) -> Detection:
     roc = metrics.Roc.of(known, unknown)
 
     def point(row: int) -> OperatingPoint:
         accepted = known < roc.thresholds[row]
         accuracy = float(correct[accepted].mean()) if accepted.any() else None
-        return OperatingPoint(tpr=roc.tpr[row], fpr=roc.fpr[row], accuracy=accuracy, coverage=float(accepted.mean()))
+        keep = None if gate is None else keep_for(gate, roc.thresholds[row]) if row else 1.0
+        return OperatingPoint(
+            tpr=roc.tpr[row], fpr=roc.fpr[row], accuracy=accuracy, coverage=float(accepted.mean()), keep=keep
+        )
 
     drawn = np.unique(np.linspace(0, len(roc.thresholds) - 1, 200).astype(int))
     return Detection(

@@ -1,6 +1,7 @@
 """`Model`: what `ltood.train` and `ltood.load` return."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,15 +12,19 @@ from PIL import Image
 from ltood import events
 from ltood.data.columns import paths_in
 from ltood.data.files import ImageFiles, StrPath
-from ltood.data.grids import Frame
+from ltood.data.grids import Frame, TableSource
 from ltood.data.images import Source, snapshot
 from ltood.data.labelled import Labelled
 from ltood.errors import LtoodError, UnreadableImage
 from ltood.gate.rates import DEFAULT_KEEP
-from ltood.inference.evaluation import Evaluation, evaluate
+from ltood.inference.counts import Count
+from ltood.inference.evaluation import evaluate
+from ltood.inference.figures import Evaluation
 from ltood.inference.priors import Prior
 from ltood.inference.recognizer import Recognizer
+from ltood.inference.restriction import Only
 from ltood.inference.scoring import Scoring
+from ltood.inference.specimens import groups_in
 from ltood.inference.verdicts import Options, Result
 from ltood.system.streams import batched
 
@@ -37,19 +42,48 @@ class Model(Recognizer):
         top: int = 1,
         coverage: float | None = None,
         views: int = 1,
+        max_error: float | None = None,
+        pass_class: str | None = None,
+        taxonomy: TableSource | None = None,
+        only: Only | None = None,
+        group_by: str | None = None,
         progress: events.Listener | None = None,
     ) -> list[Result]:
         """One result per input, in order. A folder stands for the images in it."""
+        options = Options(keep, prior, top, coverage, views, max_error, pass_class, taxonomy, only, group_by)
         with events.listening(progress):
-            return list(self._results(images, Options(keep, prior, top, coverage, views), promptly=False))
+            return list(self._results(*self._scoring(images, options), promptly=False))
 
     def stream(self, images: Images, options: Options | None = None) -> Iterator[Result]:
         """As `score`, in flat memory. `images` is read on a thread, so that no result waits for a later input."""
-        return self._results(images, options or Options(), promptly=True)
+        return self._results(Scoring(self, options or Options()), images, promptly=True)
 
-    def _results(self, images: Images, options: Options, promptly: bool) -> Iterator[Result]:
-        scoring = Scoring(self, options)
-        self.calibration.warn_if_short(options.keep)
+    def count(
+        self,
+        images: Images,
+        *,
+        keep: float = DEFAULT_KEEP,
+        views: int = 1,
+        only: Only | None = None,
+        group_by: str | None = None,
+        progress: events.Listener | None = None,
+    ) -> dict[str, Count]:
+        """How many of the accepted images, or groups, belong to each class, under the mix that they suggest."""
+        with events.listening(progress):
+            scoring, images = self._scoring(
+                images, Options(keep, "estimate", views=views, only=only, group_by=group_by)
+            )
+            deque(self._results(scoring, images, promptly=False), maxlen=0)
+        return scoring.decider.counts()
+
+    def _scoring(self, images: Images, options: Options) -> tuple[Scoring, Images]:
+        if options.group_by is None:
+            return Scoring(self, options), images
+        paths = files_among(images, "group_by")
+        return Scoring(self, options, group_of=groups_in(options.group_by, paths)), paths
+
+    def _results(self, scoring: Scoring, images: Images, promptly: bool) -> Iterator[Result]:
+        self.calibration.warn_if_short(scoring.options.keep)
         verdicts = (scoring.judge_promptly if promptly else scoring.judge)(each(images))
         return (judged.result for judged in scoring.label(events.track(verdicts, "Scoring", None)))
 
@@ -63,12 +97,18 @@ class Model(Recognizer):
         top: int = 1,
         coverage: float | None = None,
         views: int = 1,
+        max_error: float | None = None,
+        pass_class: str | None = None,
+        taxonomy: TableSource | None = None,
+        only: Only | None = None,
+        group_by: str | None = None,
         progress: events.Listener | None = None,
     ) -> Evaluation:
         """Measure the model on labelled images, and on folders of unknown ones."""
         folders = [ood] if isinstance(ood, str | os.PathLike) else ood
+        options = Options(keep, prior, top, coverage, views, max_error, pass_class, taxonomy, only, group_by)
         with events.listening(progress):
-            return evaluate(self, data, folders, Options(keep, prior, top, coverage, views))
+            return evaluate(self, data, folders, options)
 
     @torch.no_grad()
     def embed(self, images: Images) -> np.ndarray:
@@ -99,6 +139,13 @@ def each(images: Images) -> Iterator[Source]:
             yield bytes(image)
         else:
             raise LtoodError(f"cannot score a {type(image).__name__}; give paths, bytes, PIL images or NumPy arrays")
+
+
+def files_among(images: Images, asker: str) -> list[StrPath]:
+    given = list(listed(images))
+    if others := [one for one in given if not isinstance(one, str | os.PathLike)]:
+        raise LtoodError(f"{asker} cannot group a {type(others[0]).__name__}; give files or folders")
+    return given
 
 
 def listed(images: Images) -> Iterable[Any]:

@@ -25,6 +25,12 @@ class Member:
     record: Record
     fold_branches: list[Branches]  # number k never saw fold k
 
+    def descriptions(self) -> Tensor:
+        """`Predictor.description` of each training image."""
+        if self.predictor.trunk.gives_features:
+            return self.record.split.trained.inputs[:]
+        return self.predictor.index.search("images").vectors()
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Recognizer:

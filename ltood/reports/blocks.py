@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 LEVELS = " ▁▂▃▄▅▆▇█"
@@ -19,6 +23,25 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     text_columns: int = 1  # the rest are figures
+    pictured: bool = False  # HTML leaves it out, since a chart or a gallery there says the same
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Counts by class and label. A column beyond the names holds the other labels."""
+
+    title: str
+    names: Sequence[str]
+    counts: Sequence[Sequence[int]]
+
+    def table(self) -> Table:
+        """Columns go by number, so that it fits a terminal."""
+        columns = [*map(str, range(1, len(self.names) + 1)), "other"][: len(self.counts[0])]
+        rows = [
+            (f"{number:>2} {name}", *(str(count or "·") for count in counts))
+            for number, (name, counts) in enumerate(zip(self.names, self.counts), 1)
+        ]
+        return Table(self.title, ["class", *columns], rows)
 
 
 @dataclass(frozen=True)
@@ -29,6 +52,10 @@ class Bars:
     series: dict[str, list[float]]
     ends: tuple[str, str]
     marker: float | None = None  # the threshold, as a share of the axis
+
+    @property
+    def heading(self) -> str:
+        return self.title + " (each series has its own scale)" * (len(self.series) > 1)
 
     def lines(self, height: int = 3) -> list[tuple[str, str]]:
         """As text: a name and a line of block characters."""
@@ -51,6 +78,7 @@ class Plot:
     axes: tuple[str, str]
     series: dict[str, list[tuple[float, float]]]
     joined: bool = True  # lines with x from 0 to 1, or else dots on a logarithmic x axis
+    labels: Sequence[str] = ()  # of the dots
 
 
 @dataclass(frozen=True)
@@ -61,7 +89,16 @@ class Gallery:
     items: Sequence[tuple[str, str]]
 
 
-Block = Text | Table | Bars | Plot | Gallery
+@dataclass(frozen=True)
+class HeatMap:
+    """An image, and the same under a translucent overlay. Drawn in HTML only."""
+
+    title: str
+    path: str
+    overlay: "Image"
+
+
+Block = Text | Table | Matrix | Bars | Plot | Gallery | HeatMap
 
 
 def printable(text: str) -> str:
@@ -79,6 +116,10 @@ def limited(
     """A table of the first rows, which says how many it leaves out. Nothing if there are none."""
     suffix = f" (first {limit} of {len(rows):,})" if len(rows) > limit else ""
     return [Table(title + suffix, columns, rows[:limit], text)] if rows else []
+
+
+def unless_pictured(blocks: list[Block]) -> list[Block]:
+    return [replace(block, pictured=True) if isinstance(block, Table) else block for block in blocks]
 
 
 def unreadable_files(unreadable: dict[str, str], limit: int = 50) -> list[Block]:

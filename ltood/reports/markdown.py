@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ltood.reports.blocks import Bars, Block, Table, Text, printable
+from ltood.reports.blocks import Bars, Block, Matrix, Table, Text, printable
 
 MARK = "<!-- ltood report -->"  # lets a later report replace this one
 
@@ -11,6 +11,7 @@ MARK = "<!-- ltood report -->"  # lets a later report replace this one
 def to_markdown(title: str, blocks: Iterable[Block]) -> str:
     parts = [f"# {_escaped(title)}", MARK]
     for block in blocks:
+        block = block.table() if isinstance(block, Matrix) else block
         if isinstance(block, Text):
             parts.append(_escaped(block.text))
         elif isinstance(block, Table):
@@ -19,7 +20,7 @@ def to_markdown(title: str, blocks: Iterable[Block]) -> str:
         elif isinstance(block, Bars):
             width = max(map(len, block.series))
             chart = "\n".join(f"    {printable(name):{width}} {line}" for name, line in block.lines())
-            parts += [f"## {_escaped(block.title)}", chart]
+            parts += [f"## {_escaped(block.heading)}", chart]
     return "\n\n".join(parts) + "\n"
 
 

@@ -7,15 +7,19 @@ import numpy as np
 
 from ltood.errors import some
 from ltood.inference import metrics
-from ltood.inference.evaluation import Detection, Evaluation, Group, Histogram, held_out_evaluation
+from ltood.inference.evaluation import held_out_evaluation
+from ltood.inference.figures import ClassResult, Detection, Evaluation, Group, Histogram
 from ltood.recipes import differences
-from ltood.reports.blocks import Bars, Block, Gallery, Plot, Table, Text, limited, percent, unreadable_files
+from ltood.reports.blocks import Bars, Block, Gallery, Matrix, Plot, Table, Text, limited, percent, unreadable_files
+from ltood.reports.outcomes import counts_report, outcomes_report, review_costs_report
 from ltood.workflows.changes import Changes
 
 if TYPE_CHECKING:
     from ltood.inference.model import Model
     from ltood.inference.recognizer import Member
     from ltood.workflows.compare import Comparison
+
+FEW_CLASSES = 20  # up to this many are each shown after training
 
 
 def evaluation_report(result: Evaluation) -> list[Block]:
@@ -26,38 +30,53 @@ def evaluation_report(result: Evaluation) -> list[Block]:
             f"{result.images:,} known images: accuracy {percent(result.accuracy)}%, balanced accuracy "
             f"{percent(result.balanced_accuracy)}%, calibration error {percent(result.calibration_error)}%.{tops}"
         ),
+        *outcomes_report(result),
         _group_table(result),
         *detection[:1],
         histogram_bars(result.histogram),
-        Plot("Accuracy against class size", ("training images", "accuracy"), _class_points(result), joined=False),
+        _class_chart(result),
     ]
     if result.ood:
         curves = {"chance": [(0.0, 0.0), (1.0, 1.0)]} | {name: found.curve for name, found in result.ood.items()}
         blocks.append(Plot("ROC curves", ("known images rejected", "unknown images caught"), curves))
     worst = sorted((one for one in result.classes if one.accuracy < 1), key=lambda one: one.accuracy)
-    rows = [
-        (c.name, str(c.training_images), str(c.test_images), percent(c.accuracy))
-        + (_between(c.accuracy_interval), percent(c.rejected))
-        for c in worst
-    ]
-    columns = ["class", "training images", "images", "accuracy %", "90% interval", "rejected %"]
-    blocks += limited("Worst classes", columns, rows[:8])
-    confusions = [(true, given, str(images)) for true, given, images in result.confusions[:8]]
-    blocks += limited("Commonest confusions", ["class", "taken for", "images"], confusions, text=2)
+    blocks += _class_table("Worst classes", worst[:8]) + _confusions(result)
     bins = [
         (f"{'█' * round(20 * right):░<20}", percent(said), percent(right), str(n))
         for n, said, right in result.reliability
     ]
-    blocks.append(Table("Reliability", ["accuracy", "confidence %", "accuracy %", "images"], bins))
+    blocks.append(Table("Reliability", ["accuracy", "confidence %", "accuracy %", "images"], bins, pictured=True))
     reliability = {"measured": [point[1:] for point in result.reliability], "ideal": [(0.0, 0.0), (1.0, 1.0)]}
     blocks.append(Plot("Reliability", ("confidence", "accuracy"), reliability))
-    blocks += detection[1:] + estimated_counts(result.estimated_counts)
+    blocks += detection[1:] + counts_report(result.counts, result.group_verdicts is not None)
     blocks += [Gallery(title, items) for title, items in result.galleries.items()]
     return blocks + unreadable_files(result.unreadable)
 
 
-def _class_points(result: Evaluation) -> dict[str, list[tuple[float, float]]]:
-    return {"classes": [(one.training_images, one.accuracy) for one in result.classes]}
+def _class_chart(result: Evaluation) -> Plot:
+    points = {"classes": [(float(one.training_images), one.accuracy) for one in result.classes]}
+    names = [one.name for one in result.classes]
+    return Plot("Accuracy against class size", ("training images", "accuracy"), points, joined=False, labels=names)
+
+
+def _class_table(title: str, classes: list[ClassResult]) -> list[Block]:
+    rows = [
+        (c.name, str(c.training_images), str(c.test_images), percent(c.accuracy))
+        + (_between(c.accuracy_interval), percent(c.rejected))
+        for c in classes
+    ]
+    return limited(title, ["class", "training images", "images", "accuracy %", "90% interval", "rejected %"], rows)
+
+
+def _confusions(result: Evaluation) -> list[Block]:
+    """The matrix, and a list of the commonest if it leaves classes out."""
+    pairs = [(true, given, str(images)) for true, given, images in result.confusions[:8]]
+    listed = limited("Commonest confusions", ["class", "taken for", "images"], pairs, text=2)
+    if not (matrix := result.confusion_matrix):
+        return listed
+    whole = {one.name for one in result.classes} <= set(matrix.classes)
+    title = "Confusion matrix" + " of the worst classes" * (not whole) + ": true class by row, label by column"
+    return [*([] if whole else listed), Matrix(title, matrix.classes, matrix.images)]
 
 
 def _group_table(result: Evaluation) -> Table:
@@ -81,8 +100,12 @@ def _detection_tables(sets: dict[str, Detection]) -> list[Block]:
     blocks = limited("Unknown images", columns, rows, len(rows))
     for name, one in sets.items():
         points = {f"{kind} {rate}": at[rate] for kind, at in (("TPR", one.at_tpr), ("FPR", one.at_fpr)) for rate in at}
-        rows = [[at, *map(percent, (p.tpr, p.fpr, p.accuracy, p.coverage))] for at, p in points.items()]
-        blocks.append(Table(f"Other thresholds for {name}", ["at", "TPR %", "FPR %", "accuracy %", "coverage %"], rows))
+        rows = [
+            [at, str(p.keep or "-"), *map(percent, (p.tpr, p.fpr, p.accuracy, p.coverage))] for at, p in points.items()
+        ]
+        blocks.append(
+            Table(f"Other thresholds for {name}", ["at", "--keep", "TPR %", "FPR %", "accuracy %", "coverage %"], rows)
+        )
     return blocks
 
 
@@ -93,15 +116,11 @@ def histogram_bars(histogram: Histogram) -> Bars:
     return Bars("OOD scores", series, (f"{low:.1f} familiar", f"unfamiliar {high:.1f}"), marker)
 
 
-def estimated_counts(counts: dict[str, float]) -> list[Block]:
-    total = sum(counts.values()) or 1
-    rows = [(name, f"{n:.1f}", percent(n / total)) for name, n in sorted(counts.items(), key=lambda item: -item[1])]
-    return limited("Estimated counts of accepted images", ["class", "images", "share %"], rows, len(rows))
-
-
 def model_summary(model: "Model") -> list[Block]:
     held = held_out_evaluation(model)
-    return [*_promises(model, held), _group_table(held), *unreadable_files(model.unreadable, len(model.unreadable))]
+    each = _class_table(f"Held-out images, at --keep {held.keep:g}", sorted(held.classes, key=lambda one: one.accuracy))
+    table = each if len(model.classes) <= FEW_CLASSES else [_group_table(held)]
+    return [*_promises(model, held), *table, *unreadable_files(model.unreadable, len(model.unreadable))]
 
 
 def _promises(model: "Model", held: Evaluation) -> list[Block]:
@@ -121,8 +140,7 @@ def _between(interval: tuple[float, float] | None) -> str:
     return f"{math.floor(100 * interval[0])} to {math.ceil(100 * interval[1])}" if interval else "-"
 
 
-def model_report(model: "Model") -> list[Block]:
-    held = held_out_evaluation(model)
+def model_report(model: "Model", held: Evaluation) -> list[Block]:
     blocks = _promises(model, held)
     if held.estimated_catch is not None:
         blocks.append(
@@ -140,7 +158,9 @@ def model_report(model: "Model") -> list[Block]:
             _geometry(member),
         ]
     blocks.append(Text("The rest is measured on the held-out images, which also set the threshold."))
-    return blocks + evaluation_report(held) + unreadable_files(model.unreadable)
+    return (
+        blocks + review_costs_report(held.review_costs) + evaluation_report(held) + unreadable_files(model.unreadable)
+    )
 
 
 def _geometry(member: "Member") -> Table:

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from ltood.data.files import check_present
 from ltood.errors import LtoodError, first_line
-from ltood.inference.evaluation import Evaluation, held_out_evaluation
+from ltood.inference.evaluation import held_out_evaluation
+from ltood.inference.figures import Evaluation
+from ltood.inference.outcomes import review_costs
 from ltood.reports.blocks import Block
 from ltood.reports.images import scores_report
 from ltood.reports.measures import comparison_report, evaluation_report, model_report
@@ -24,8 +26,12 @@ def report_on(path: Path) -> Report:
     check_present([path], "give a model, or a file from score, eval or compare")
     if path.is_dir():
         model = load(path, "cpu")
-        figures = held_out_evaluation(model).model_dump() | {"unreadable": model.unreadable}
-        return Report(model_report(model), figures | {"configs": [one.config.model_dump() for one in model.predictors]})
+        held = held_out_evaluation(model)
+        held.review_costs = review_costs(model, held.keep)
+        configs = [one.config.model_dump() for one in model.predictors]
+        return Report(
+            model_report(model, held), held.model_dump() | {"unreadable": model.unreadable, "configs": configs}
+        )
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx", *JSON_LINES):
         tally = Tally()
         for row in read_rows(path):

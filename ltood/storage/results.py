@@ -19,6 +19,7 @@ JSON_LINES = (".jsonl", ".ndjson")
 PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 READ_COLUMNS = ("path", "status", "label", "ood_score", "p_value", "error")
 NEEDED = {"known": ("label", "ood_score", "p_value"), "unknown": ("ood_score", "p_value"), "error": ()}
+MARKS = {"true": True, "false": False}
 RANGES = {"ood_score": (-1e6, 1e6), "p_value": (0, 1)}
 
 
@@ -38,6 +39,8 @@ def csv_line(columns: Sequence[str], row: Mapping[str, Any] | None = None) -> by
 
 def _inert(column: str, value: Any) -> Any:
     """Keep a spreadsheet from running a cell as a formula."""
+    if isinstance(value, bool):
+        return str(value).lower()
     value = "|".join(value) if isinstance(value, list) else value
     if not isinstance(value, str) or not FORMULA.match(value):
         return value
@@ -53,6 +56,7 @@ def read_rows(file: Path) -> Iterator[Row]:
         if empty := [name for name in NEEDED[status] if not cells[name]]:
             raise LtoodError(f"{place}: the status is {status}, but {empty[0]} is empty; fill it in or remove the row")
         row: Row = cells | {"status": status, "label": unquoted(cells["label"]) if status == "known" else None}
+        row["review"] = MARKS.get(cells["review"].casefold())
         for name, (least, most) in RANGES.items():
             row[name] = None if status == "error" else to_number(cells[name], place)
             if row[name] is not None and not least <= row[name] <= most:
@@ -62,7 +66,10 @@ def read_rows(file: Path) -> Iterator[Row]:
 
 def _cells(file: Path) -> Rows:
     table = open_table(file, READ_COLUMNS[:-1], errors="surrogateescape")
-    return ((number, {"error": ""} | cells) for number, cells in table.rows(["status"], READ_COLUMNS))
+    return (
+        (number, {"error": "", "review": ""} | cells)
+        for number, cells in table.rows(["status"], [*READ_COLUMNS, "review"])
+    )
 
 
 def _json_lines(file: Path) -> Rows:
@@ -71,7 +78,8 @@ def _json_lines(file: Path) -> Rows:
             for number, line in enumerate(lines, 1):
                 if line.strip():
                     row = json.loads(line)
-                    yield number, {name: "" if row[name] is None else str(row[name]) for name in READ_COLUMNS}
+                    cells = {name: "" if row[name] is None else str(row[name]) for name in READ_COLUMNS}
+                    yield number, cells | {"review": str(row.get("review"))}
     except OSError as error:
         raise LtoodError(f"cannot read {file}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError) as error:

@@ -21,6 +21,7 @@ from ltood.system.launch import speaks
 
 UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^\.|[. ]$')
 RECORD = f"{HIDDEN}sorted.json"
+REVIEW = "review"
 
 
 @contextmanager
@@ -30,6 +31,7 @@ def sorting(
     link: bool,
     sorted_by: Mapping[str, str],
     labels: Iterable[str] = (),
+    reviewing: bool = False,
 ) -> Iterator["Sorter | None"]:
     """A sorter that has `root` to itself. `sorted_by` holds all that decides an image's folder."""
     if root is None:
@@ -41,7 +43,7 @@ def sorting(
     if os.path.isfile(root):
         raise LtoodError(f"{root} is a file; sort into a folder")
     with locked(root):
-        sorter = Sorter(root, link, labels, Journal(root / RECORD, sorted_by))
+        sorter = Sorter(root, link, labels, Journal(root / RECORD, sorted_by), reviewing)
         if speaks():
             clear_temporaries(root, f"*/{HIDDEN}*.tmp")
         yield sorter
@@ -50,9 +52,9 @@ def sorting(
 
 
 class Sorter:
-    """Never moves or overwrites a file. Images with no label go into the folder 'unknown'."""
+    """Never moves or overwrites a file. Images with no label go into 'unknown', and marked ones into 'review'."""
 
-    def __init__(self, root: Path, link: bool, labels: Iterable[str], record: Journal) -> None:
+    def __init__(self, root: Path, link: bool, labels: Iterable[str], record: Journal, reviewing: bool = False) -> None:
         self.root, self.link, self.record = root, link, record
         self.recorded, self.left_elsewhere = False, 0
         self.present = [name for name in visible_names(root) if (root / name).is_dir()] if root.exists() else []
@@ -63,7 +65,7 @@ class Sorter:
         if self.earlier and record.exists() and (changed := record.changes()):
             raise LtoodError(f"{root} was sorted before, with another {changed.split(', ')[0]}; sort into a new folder")
         self.folders: dict[str | None, str] = {None: "unknown"}
-        self.taken = {"unknown"}
+        self.taken = {"unknown", REVIEW} if reviewing else {"unknown"}
         for label in labels:  # in advance, so that a class's folder does not depend on the order of the images
             self._folder_for(label)
 
@@ -85,8 +87,8 @@ class Sorter:
                     return folder
         return None
 
-    def place(self, path: str, label: str | None) -> None:
-        folder, source = self.root / self._folder_for(label), Path(path)
+    def place(self, path: str, label: str | None, marked: bool | None = False) -> None:
+        folder, source = self.root / (REVIEW if marked else self._folder_for(label)), Path(path)
         if earlier := self.earlier_folder(path):
             self.left_elsewhere += earlier != folder.name
             return

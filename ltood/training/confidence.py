@@ -41,8 +41,9 @@ def calibrate(
     )
     held = scores.cpu().numpy(), weights, labels.numpy()
     steps, shares = p_value_steps(*held, groups)
-    likeliest = {"top_classes": top_classes, "top_chances": top_chances}
-    return Calibration(*held, predicted, confidences, true_chances, groups, steps, shares, **likeliest), softening
+    judged = predicted, confidences, true_chances
+    calibration = Calibration(*held, *judged, groups, steps, shares, top_classes=top_classes, top_chances=top_chances)
+    return calibration, softening
 
 
 def fit_softening(logits: Tensor, labels: Tensor, weights: Tensor) -> float:

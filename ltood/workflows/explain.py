@@ -1,8 +1,9 @@
 """Why an image got its verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from ltood.data.blanks import BLANK
@@ -10,6 +11,7 @@ from ltood.data.images import Source
 from ltood.errors import LtoodError
 from ltood.gate.rates import DEFAULT_KEEP
 from ltood.gate.scorer import ALLOWANCE
+from ltood.inference.heat import HeatMaps
 from ltood.inference.model import each
 from ltood.inference.scoring import Scoring
 from ltood.inference.verdicts import Options, Result
@@ -29,11 +31,15 @@ class Explanation:
     parts: dict[str, float]  # they add up to the OOD score; 0 is typical of known images
     classes: list[Neighbour]
     images: list[Neighbour]
+    keep: float
+    heat: np.ndarray | None = field(compare=False)  # from 0 to 1, in the picture's proportions
 
 
 @torch.no_grad()
-def explain(model: ModelOrFolder, image: Source, *, keep: float = DEFAULT_KEEP, neighbours: int = 8) -> Explanation:
-    """Everything comes from the model's index, so the training images are not needed."""
+def explain(
+    model: ModelOrFolder, image: Source, *, keep: float = DEFAULT_KEEP, neighbours: int = 8, heat: bool = False
+) -> Explanation:
+    """Everything comes from the model's index, so the training images are not needed. `heat` adds a heat map."""
     if len(sources := list(each(image))) != 1:
         raise LtoodError("explain takes one image; use ltood score for many")
     model = load(model)
@@ -66,4 +72,6 @@ def explain(model: ModelOrFolder, image: Source, *, keep: float = DEFAULT_KEEP, 
             Neighbour(examples[row].label, cosine, examples[row].path)
             for row, cosine in nearest("images", neighbours).items()
         ],
+        keep,
+        HeatMaps(model).of(sources[0], result.label) if heat else None,
     )

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from ltood import events
 from ltood.data.files import ImageFiles, StrPath
+from ltood.inference.counts import Count
 from ltood.inference.model import Model
 from ltood.inference.scoring import Scoring
+from ltood.inference.specimens import groups_in
 from ltood.inference.verdicts import Options, columns_for, to_row
 from ltood.storage.outputs import SCORES, UNFINISHED_SCORES, check_replaceable, claimed
 from ltood.storage.results import ResultFile, Row, unfinished_file
@@ -21,20 +23,22 @@ from ltood.system import distributed
 from ltood.workflows.piping import STANDARD_STREAM, PipedPaths
 
 EXAMPLES = 24
-ADD_ONLY_COLUMNS = ("top", "coverage")  # options that decide no image's folder
+ADD_ONLY_COLUMNS = ("top", "coverage", "taxonomy")  # options that decide no image's folder
 
 
 @dataclass
 class Tally:
     """A summary of scored rows that stays small: four bytes per image."""
 
-    keep: float | None = None
+    keep: float | None = None  # None where no share of rejected images is to be expected
     statuses: Counter[str] = field(default_factory=Counter)
     labels: Counter[str] = field(default_factory=Counter)
     scores: dict[str, array] = field(default_factory=lambda: {"known": array("f"), "unknown": array("f")})
     errors: dict[str, str] = field(default_factory=dict)  # the first few
     examples: dict[str, list[tuple[float, str, str]]] = field(default_factory=dict)  # heaps of rank, path, caption
-    estimated_counts: dict[str, float] = field(default_factory=dict)
+    marks: Counter[bool] = field(default_factory=Counter)  # for review
+    counts: dict[str, Count] = field(default_factory=dict)
+    grouped: bool = False
 
     def add(self, row: Row) -> None:
         status, score = row["status"], row["ood_score"]
@@ -46,8 +50,10 @@ class Tally:
         self.scores[status].append(score)
         if status == "known":
             self.labels[row["label"]] += 1
+        if row.get("review") is not None:
+            self.marks[row["review"]] += 1
         ranks = (
-            {"Barely accepted": score} if status == "known" else {"Barely rejected": -score, "Least familiar": score}
+            {"Barely accepted": score} if status == "known" else {"Least familiar": score, "Barely rejected": -score}
         )
         for title, rank in ranks.items():
             heap = self.examples.setdefault(title, [])
@@ -75,7 +81,10 @@ def score_files(
     overwrite: bool = False,
 ) -> Tally:
     """Rows go to `out`, or to `show` if there is none. Under torchrun, only the first process writes."""
-    scoring, files = Scoring(model, options), PipedPaths() if list(images) == [STANDARD_STREAM] else ImageFiles(images)
+    piped = list(images) == [STANDARD_STREAM]
+    files = PipedPaths() if piped else ImageFiles(images)
+    group_of = None if piped or options.group_by is None else groups_in(options.group_by, images)
+    scoring = Scoring(model, options, group_of=group_of)
     if out and out.name:
         check_replaceable(unfinished_file(out), UNFINISHED_SCORES, [], overwrite)
     with (
@@ -89,12 +98,11 @@ def sorting_verdicts(
     scoring: Scoring, root: Path | None, images: Sequence[StrPath], link: bool
 ) -> AbstractContextManager[Sorter | None]:
     """A folder stays with the model and the settings that first sorted into it."""
-    plain = vars(Options())
-    chosen = vars(scoring.options) | ({} if scoring.mix is None else {"prior": scoring.mix.round(9).tolist()})
+    plain, chosen = vars(Options()), scoring.decider.settings()
     changed = {name: value for name, value in chosen.items() if name not in ADD_ONLY_COLUMNS and value != plain[name]}
     settings = ascii(changed | {"keep": float(scoring.options.keep)})
     sorted_by = {"command": "score", "model": scoring.model.fingerprint(), "setting": settings}
-    return sorting(root, images, link, sorted_by, scoring.model.classes)
+    return sorting(root, images, link, sorted_by, scoring.model.classes, scoring.options.max_error is not None)
 
 
 def _score(
@@ -107,12 +115,15 @@ def _score(
 ) -> Tally:
     model, options, columns = scoring.model, scoring.options, columns_for(scoring.options)
     model.calibration.warn_if_short(options.keep)
-    tally, table, paths = Tally(options.keep), None, iter(files)
+    tally, table, paths = (
+        Tally(options.keep if options.only is None else None, grouped=options.group_by is not None),
+        None,
+        iter(files),
+    )
     if out:
-        mix = None if scoring.mix is None else scoring.mix.tolist()
         identity = {"model": model.fingerprint(), "inputs": ascii([*files.paths, *files.selection.exclude])}
-        identity["options"] = ascii((options, mix, sorter and sorter.root, bool(sorter and sorter.link)))
-        # With an adaptive prior every label depends on the whole run, so it starts again.
+        identity["options"] = ascii((scoring.decider.settings(), sorter and sorter.root, bool(sorter and sorter.link)))
+        # With an adaptive prior or groups, every label depends on the whole run, so it starts again.
         table = ResultFile(out, columns, identity, resume and not options.adapts)
         paths = table.remaining(paths)
         for row in table.earlier_rows():
@@ -123,7 +134,7 @@ def _score(
         for row in rows:
             tally.add(row)
             if sorter and row["status"] != "error" and distributed.is_writer():
-                sorter.place(row["path"], row["label"])
+                sorter.place(row["path"], row["label"], row.get("review"))
             yield row
 
     judge = scoring.judge_promptly if isinstance(files, PipedPaths) else scoring.judge
@@ -134,5 +145,5 @@ def _score(
     for row in rows:
         show(row)
     if options.prior == "estimate":
-        tally.estimated_counts = dict(zip(model.classes, scoring.expected_counts.tolist()))
+        tally.counts = scoring.decider.counts()
     return tally

@@ -1,7 +1,7 @@
 """Near-duplicates, likely wrong labels and strays, from a frozen backbone's features."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ class Suspects:
     duplicates: list[tuple[str, str]]
     wrong_labels: list[WrongLabel]
     strays: list[Example]
+    unjudged: list[str] = field(default_factory=list)  # classes that are confused too often to check their labels
 
 
 def find_suspects(sketches: Mapping[Example, np.ndarray], settings: Mapping[str, Any], device: str | None) -> Suspects:

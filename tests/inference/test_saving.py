@@ -36,6 +36,17 @@ def test_released_formats_still_open(version, name, monkeypatch):
         assert [result.confidence, result.ood_score, result.p_value] == pytest.approx(figures, abs=0.02, rel=0.01)
 
 
+@pytest.mark.parametrize("name", ["format-1/pascl", "format-2/frozen"])
+def test_released_formats_take_the_newer_options(name, tmp_path):
+    model, images = ltood.load(SAVED / name), FORMAT_1 / "images"
+    (taxonomy := tmp_path / "taxonomy.csv").write_text("label,kind\n" + "".join(f"{k},disc\n" for k in model.classes))
+    results = model.score(images, keep=1, max_error=0.001, taxonomy=taxonomy, group_by=".+")
+    assert all(one.review and one.name for one in results)
+    assert list(model.count(images, only="red,blue")) == ["blue", "red"]
+    with pytest.raises(ltood.LtoodError, match="ltood calibrate"):
+        model.score(images, max_error=0.1, only="red,blue")
+
+
 def test_format_1_can_still_be_refitted(data, tmp_path):
     extended = ltood.add(FORMAT_1 / "frozen", data.new, tmp_path / "model")
     assert extended.score(toy.picture("purple", 50), keep=1)[0].label == "purple"

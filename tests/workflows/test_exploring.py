@@ -27,6 +27,12 @@ def test_discover_separates_two_new_things(model, data, tmp_path, monkeypatch, l
     assert min(len(list(folder.iterdir())) for folder in (tmp_path / "groups").glob("*/")) >= 10
 
 
+def test_discover_finds_a_new_thing_inside_the_gate_but_no_known_class(model, data):
+    found = ltood.discover(model, [data.test, data.val, data.new / "purple"], keep=1)
+    assert [{toy.Path(path).parent.name for path in group.paths} for group in found.groups] == [{"purple"}]
+    assert (found.accepted, found.borderline, found.strays) == (112, 12, [])
+
+
 def test_explain_needs_no_training_images(own_data, tmp_path):
     model = ltood.train(own_data, tmp_path / "model", settings=toy.FROZEN)
     shutil.rmtree(own_data)
