@@ -23,9 +23,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 PANELS = {
-    "Start here": (training.demo, training.train, scoring.score, scoring.evaluate, scoring.report),
-    "Put a model to work": (serving.review, serving.serve, serving.watch),
-    "Explore": (exploring.inspect, exploring.explain, exploring.discover, training.compare, machine.doctor),
+    "Start here": (training.demo, exploring.inspect, training.train, scoring.score, machine.doctor),
+    "Put a model to work": (serving.review, serving.serve, serving.watch, scoring.export),
+    "Measure and understand a model": (
+        scoring.report,
+        scoring.evaluate,
+        exploring.explain,
+        exploring.discover,
+        training.compare,
+    ),
     "Change a model": (
         training.add,
         training.edit,
@@ -33,7 +39,6 @@ PANELS = {
         training.stage2,
         training.index,
         training.ensemble,
-        scoring.export,
     ),
 }
 for panel, commands in PANELS.items():

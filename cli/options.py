@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +11,12 @@ import typer
 import ltood
 from ltood.data.selection import selecting
 from ltood.gate.rates import DEFAULT_KEEP
+
+# Options by task, as --help shows them.
+_verdict = partial(typer.Option, rich_help_panel="Decide which images to trust")
+_label = partial(typer.Option, rich_help_panel="Shape the labels")
+_output = partial(typer.Option, rich_help_panel="Save more")
+_input = partial(typer.Option, rich_help_panel="Choose what is read")
 
 Data = Annotated[Path, typer.Argument(help="A folder of class folders, or a CSV or .xlsx table of files and labels.")]
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder written by ltood train.")]
@@ -23,54 +29,50 @@ OverwriteFile = Annotated[
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default, a GPU if there is one.")]
 Recipe = Annotated[
     str | None,
-    typer.Option(help="fast, partial, finetune, scratch, pascl, or a YAML file. By default fast; finetune on a GPU."),
+    typer.Option(help="auto, fast, partial, finetune, scratch, pascl, or a YAML file. By default auto."),
 ]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
 Outliers = Annotated[Path | None, typer.Option(help="A folder of images from none of the classes, if you have one.")]
 Keep = Annotated[
-    float, typer.Option(min=0, max=1, help="The share of known images to accept. Lower catches more unknowns.")
+    float, _verdict(min=0, max=1, help="The share of known images to accept. Lower catches more unknowns.")
 ]
-Prior = Annotated[str, typer.Option(help="The class mix: uniform, train, estimate, online, or a CSV of label,weight.")]
-Top = Annotated[int, typer.Option(min=1, max=1000, help="How many labels to give for each image.")]
-Coverage = Annotated[
-    float | None, typer.Option(min=0, max=1, help="Add a set of labels that holds the true one this often.")
-]
-Views = Annotated[int, typer.Option(metavar="1|2|14", help="Label from the image alone, with its mirror, or 14 crops.")]
+Prior = Annotated[str, _label(help="The class mix: uniform, train, estimate, online, or a CSV of label,weight.")]
+Top = Annotated[int, _label(min=1, max=1000, help="How many labels to give for each image.")]
+Coverage = Annotated[float | None, _label(min=0, max=1, help="Add a set of labels that holds the true one this often.")]
+Views = Annotated[int, _label(metavar="1|2|14", help="Label from the image alone, with its mirror, or 14 crops.")]
 MaxError = Annotated[
     float | None,
-    typer.Option(metavar="RATE", help="Mark images for review, so that the other labels are wrong at most this often."),
+    _verdict(metavar="RATE", help="Mark images for review, so that the other labels are wrong at most this often."),
 ]
 Pass = Annotated[
     str | None,
-    typer.Option(
-        "--pass", metavar="CLASS", help="With --max-error, limit how many other images pass unmarked as this."
-    ),
+    _verdict("--pass", metavar="CLASS", help="With --max-error, limit how many other images pass unmarked as this."),
 ]
 Taxonomy = Annotated[
-    Path | None, typer.Option(help="A table of label and coarser ranks. Adds the finest name that is sure enough.")
+    Path | None, _label(help="A table of label and coarser ranks. Adds the finest name that is sure enough.")
 ]
 Only = Annotated[
-    str | None, typer.Option(metavar="A,B,...|FILE", help="The classes that can occur. The others become unknown.")
+    str | None, _verdict(metavar="A,B,...|FILE", help="The classes that can occur. The others become unknown.")
 ]
 Specimens = Annotated[
     str | None,
-    typer.Option(
+    _verdict(
         metavar="folder|REGEX",
         help="One verdict for the images in one subfolder, or whose names give the same match. "
         "For eval, 'column' takes a table's groups.",
     ),
 ]
 RefusedSpecimens = Annotated[str | None, typer.Option(hidden=True)]  # so that the refusal can say why
-Json = Annotated[Path | None, typer.Option("--json", help="Also write the figures to this JSON file.")]
-Markdown = Annotated[Path | None, typer.Option(help="Also write the report to this Markdown file.")]
-Html = Annotated[Path | None, typer.Option(help="Also write the report, with pictures, to this HTML file.")]
-SortInto = Annotated[Path | None, typer.Option(help="Copy the images into subfolders of this folder.")]
-Link = Annotated[bool, typer.Option("--link", help="With --sort-into, make links instead of copies.")]
+Json = Annotated[Path | None, _output("--json", help="Also write the figures to this JSON file.")]
+Markdown = Annotated[Path | None, _output(help="Also write the report to this Markdown file.")]
+Html = Annotated[Path | None, _output(help="Also write the report, with pictures, to this HTML file.")]
+SortInto = Annotated[Path | None, _output(help="Copy the images into subfolders of this folder.")]
+Link = Annotated[bool, _output("--link", help="With --sort-into, make links instead of copies.")]
 Exclude = Annotated[
-    list[str] | None, typer.Option(metavar="GLOB", help="Leave out matching files and folders. Repeat it for several.")
+    list[str] | None, _input(metavar="GLOB", help="Leave out matching files and folders. Repeat it for several.")
 ]
 Columns = Annotated[
-    str | None, typer.Option(metavar="PATH,LABEL[,GROUP]", help="A label table's headings, where they leave doubt.")
+    str | None, _input(metavar="PATH,LABEL[,GROUP]", help="A label table's headings, where they leave doubt.")
 ]
 Command = Callable[..., None]
 

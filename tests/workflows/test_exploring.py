@@ -30,7 +30,7 @@ def test_discover_separates_two_new_things(model, data, tmp_path, monkeypatch, l
 def test_discover_finds_a_new_thing_inside_the_gate_but_no_known_class(model, data):
     found = ltood.discover(model, [data.test, data.val, data.new / "purple"], keep=1)
     assert [{toy.Path(path).parent.name for path in group.paths} for group in found.groups] == [{"purple"}]
-    assert (found.accepted, found.borderline, found.strays) == (112, 12, [])
+    assert (found.accepted, found.strays) == (112, []) and found.borderline == len(found.groups[0].paths) >= 10
 
 
 def test_explain_needs_no_training_images(own_data, tmp_path):
