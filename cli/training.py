@@ -40,6 +40,7 @@ def demo(out: Annotated[Path, typer.Option(help="The folder for its images and m
     result = digits.run(out)
     draw(evaluation_report(result))
     hint("score", out / "model", out / "unknown")
+    hint("review", out / "model", out / "test", out / "unknown", "--out", out / "labels.csv")
 
 
 @o.reads_labels

@@ -17,6 +17,11 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
 
 
+def cause_of(error: Exception) -> str:
+    """For a failure on a thread, which has no caller to raise it to."""
+    return str(error) if isinstance(error, LtoodError) else first_line(error)
+
+
 def nearest(word: object, choices: Iterable[str]) -> str:
     """The choice that the user most likely meant."""
     return get_close_matches(str(word), list(choices), n=1, cutoff=0)[0]

@@ -28,6 +28,7 @@ BODY = {"required": True, "content": {"multipart/form-data": {"schema": FORM}, "
 REFUSALS: dict[int | str, dict[str, Any]] = {
     400: {"description": "The form is malformed, or has a part that is not named `files`."},
     401: {"description": "The server has a token, and the request lacks it."},
+    408: {"description": "The body stopped arriving."},
     413: {"description": "The request has too many bytes, files or pixels. `GET /model` gives the limits."},
     503: {"description": "The queue is full. Send the request again after `Retry-After` seconds."},
 }

@@ -14,7 +14,7 @@ from PIL import Image
 
 from ltood import events
 from ltood.data.images import Source
-from ltood.errors import LtoodError
+from ltood.errors import cause_of
 from ltood.inference.scoring import Scoring, endless_scoring
 from ltood.inference.verdicts import Options, Result
 from ltood.system.device import explaining_faults
@@ -109,8 +109,8 @@ class Service:
     def _switch(self) -> None:
         try:
             self.scoring = self._load(self.folder)
-        except LtoodError as error:
-            events.warn(f"Still serving the earlier model: {error}.")
+        except Exception as error:  # whatever it is, the folder must still be followed
+            events.warn(f"Still serving the earlier model: {cause_of(error)}.")
         else:
             events.note(f"Now serving the new model in {self.folder}, with {len(self.scoring.model.classes)} classes.")
 

@@ -1,5 +1,6 @@
 """Taking the images out of a request, within limits."""
 
+import asyncio
 import io
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -20,6 +21,7 @@ PART_NAME = b"files"
 class Limits:
     body_bytes: int = 128 * 2**20
     files_per_request: int = 256
+    silent_seconds: float = 30  # within a body: a sender that lost its network would hold its share for ever
     # Of all the requests that are not answered yet:
     queued_images: int = 1024
     queued_bytes: int = 2**30
@@ -78,14 +80,17 @@ class Intake:
             yield uploads
 
     async def _chunks(self, request: Request, held: ExitStack) -> AsyncIterator[bytes]:
-        received = 0
+        received, stream = 0, request.stream()
         try:
-            async for chunk in request.stream():
+            while chunk := await asyncio.wait_for(anext(stream), self.limits.silent_seconds):
                 _check(received := received + len(chunk), self.limits.body_bytes, "bytes")
                 self.bytes.take(len(chunk), held)
                 yield chunk
         except ClientDisconnect:
             raise HTTPException(400, "the body ended early") from None
+        except TimeoutError:
+            cause = f"no more of the body came for {self.limits.silent_seconds:g} seconds"
+            raise HTTPException(408, cause, {"Connection": "close"}) from None
 
     async def _parts(self, chunks: AsyncIterator[bytes], boundary: bytes | None) -> list[Upload]:
         uploads: list[Upload] = []

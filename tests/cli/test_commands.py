@@ -22,8 +22,10 @@ def test_demo_from_end_to_end(tmp_path):
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"balanced accuracy ([\d.]+)%", done.stdout)[1]) > 85
     assert float(re.search(r"unknown +180 +([\d.]+)", done.stdout)[1]) > 80
-    scored = toy.run(*shlex.split(done.stderr.split("Next: ltood ")[1]), cwd=tmp_path)
+    score, review = map(shlex.split, done.stderr.split("Next: ltood ")[1:])
+    scored = toy.run(*score, cwd=tmp_path)
     assert scored.returncode == 0 and scored.stdout.count(".png") == 180
+    assert review[0] == "review" and all((tmp_path / word).is_dir() for word in review[1 : review.index("--out")])
 
 
 def test_a_stray_rank_variable_silences_nothing(cli, model_folder, data, tmp_path, monkeypatch):

@@ -108,6 +108,14 @@ def test_a_full_server_says_to_come_back(service, gate, limit):
         assert client.post("/score", content=png()).status_code == 200
 
 
+def test_a_sender_that_falls_silent_gives_up_its_place(service):
+    with client_of(service, limits=Limits(queued_images=1, silent_seconds=0.3)) as client:
+        with socket.create_connection(("127.0.0.1", client.base_url.port), 60) as caller:
+            caller.sendall(b"POST /score HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nabc")
+            assert b" 408 " in caller.makefile("rb").read()
+        assert eventually(lambda: client.post("/score", content=png()).status_code == 200)
+
+
 def test_requests_that_arrive_together_are_one_batch_and_each_gets_its_own_row(service, gate):
     names = ["red", "blue", "green"] * 4
     with client_of(service) as client, ThreadPoolExecutor(len(names)) as pool:

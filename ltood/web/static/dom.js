@@ -17,7 +17,7 @@ export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (text.
 export function shortened(text, className = "") {
   const end = text.match(/[ _-][^ _-]{1,12}$/u)?.[0] ?? [...text].slice(-7).join("");
   const parts = [text.slice(0, text.length - end.length), end].map((part) => make("span", {}, part));
-  return make("span", { className: `shortened ${className}`, title: text, dir: "auto" }, ...parts);
+  return make("span", { className: `shortened ${className}`, title: text, ariaLabel: text, dir: "auto" }, ...parts);
 }
 
 // A picture that says so if its file has gone.

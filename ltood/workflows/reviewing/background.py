@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextvars import copy_context
 
 from ltood import events
-from ltood.errors import LtoodError, first_line
+from ltood.errors import cause_of
 from ltood.system.streams import start_thread
 
 
@@ -45,8 +45,8 @@ class Background:
                 job()
         except _Stopped:
             pass
-        except Exception as error:  # a thread has no caller to raise it to
-            self.failure = str(error) if isinstance(error, LtoodError) else first_line(error)
+        except Exception as error:
+            self.failure = cause_of(error)
             self._caller.copy().run(events.warn, self.failure)
 
     def _hear(self, event: events.Progress | events.Note) -> None:
