@@ -216,5 +216,7 @@ def changes_report(changed: Changes) -> list[Block]:
         Text(
             f"On the {changed.images:,} images that both models held out, balanced accuracy went from "
             f"{percent(changed.accuracy_before)}% to {percent(changed.accuracy_after)}%."
+            + " A change of that size can be chance."
+            * changed.within_noise
         ),
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fastapi import Depends, FastAPI, HTTPException, Request
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel, Field
@@ -21,7 +21,7 @@ from ltood.web.service import Service
 from ltood.web.uploads import Intake, Limits
 
 TOKEN_VARIABLE = "LTOOD_TOKEN"
-PUBLIC = ("/health", "/docs", "/openapi.json", "/static-offline-docs")
+PUBLIC = ("/", "/health", "/docs", "/openapi.json", "/static-offline-docs/*")
 IMAGE = {"type": "string", "format": "binary"}
 FORM = {"type": "object", "properties": {"files": {"type": "array", "items": IMAGE}}, "required": ["files"]}
 BODY = {"required": True, "content": {"multipart/form-data": {"schema": FORM}, "image/*": {"schema": IMAGE}}}
@@ -87,6 +87,10 @@ def scoring_app(service: Service, token: str | None = None, limits: Limits | Non
     async def score(request: Request) -> JSONResponse:
         """One row per image, in order. Send one image as the body, or several as parts named `files`."""
         return JSONResponse(await _rows(request, intake, service))
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> RedirectResponse:
+        return RedirectResponse("docs")
 
     @app.get("/health")
     async def health() -> Health:

@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 from collections.abc import Callable, Collection, Mapping
+from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -100,7 +101,7 @@ class _Guard:
         valid = scheme.lower() == "bearer" and secrets.compare_digest(
             given.strip().encode("latin-1"), os.fsencode(self.token or "")
         )
-        if valid or f"/{path.split('/')[1]}" in self.public:
+        if valid or any(fnmatchcase(path, pattern) for pattern in self.public):
             return None
         cause = "send the server's LTOOD_TOKEN in the header 'Authorization: Bearer TOKEN'"
         return _refusal(401, cause, {"WWW-Authenticate": "Bearer"})

@@ -34,9 +34,9 @@ class _Job(NamedTuple):
 class Service:
     def __init__(self, folder: Path, options: Options, device: str | None = None) -> None:
         self.folder, self.options, self.device = folder.absolute(), options, device
-        self.threads = torch.get_num_threads()
         self._files = _listing(folder)
         self.scoring = self._load(folder)
+        self.threads = torch.get_num_threads()
         self._waiting: asyncio.Queue[_Job] = asyncio.Queue()
         self._one_at_the_head = threading.Lock()  # FAISS on a GPU and the online prior take one caller at a time
 

@@ -23,6 +23,7 @@ class Changes:
     images: int  # held out both times
     accuracy_before: float | None  # balanced, against the new labels
     accuracy_after: float | None
+    within_noise: bool  # they differ, but by under two standard errors
 
 
 def changes(old: Model, new: Model) -> Changes:
@@ -44,7 +45,10 @@ def changes(old: Model, new: Model) -> Changes:
     ]
     rows.sort(key=lambda row: (row[1] == row[2], -abs((row.accuracy_after or 0) - (row.accuracy_before or 0))))
     overall = np.mean(list(accuracies.values()), 0).tolist() if accuracies else (None, None)
-    return Changes(rows, sum(map(len, hits.values())), *overall)
+    # If the models are equally good, each image that only one of them names rightly is a coin toss.
+    variance = sum(sum(was != now for was, now in pairs) / len(pairs) ** 2 for pairs in hits.values())
+    gap = abs(sum(after - before for before, after in accuracies.values()))
+    return Changes(rows, sum(map(len, hits.values())), overall[0], overall[1], 0 < gap < 2 * variance**0.5)
 
 
 def _held_out(model: Model) -> tuple[dict[str, str], dict[str, str]]:

@@ -137,7 +137,7 @@ def test_who_may_call(cli, service, own_model, monkeypatch):
             headers = {"Authorization": token, "Host": "line.example"}
             assert client.post("/score", content=png(), headers=headers).status_code == status
             assert client.get("/model", headers=headers).status_code == status
-        addresses = re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", client.get("/docs").text)
+        addresses = re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", client.get("/", follow_redirects=True).text)
         assert len(addresses) == 4 and all(address.startswith("/") for address in addresses)
         assert {client.get(address).status_code for address in [*addresses, "/health"]} == {200}
     assert "set LTOOD_TOKEN" in cli("serve", own_model, "--host", "0.0.0.0").err

@@ -70,3 +70,11 @@ def test_add_learns_images_that_only_calibrated(own_model, data, tmp_path):
     some = shutil.copytree(data.val / "red", tmp_path / "some/red").parent
     for name, given in (("all", data.val), ("part", some)):
         assert len(ltood.add(own_model, given, tmp_path / name).predictors[0].index.labels) == 82 + 60
+
+
+@pytest.mark.parametrize(("spoilt", "chance"), [(0, False), (2, True), (8, False)])
+def test_a_small_change_in_accuracy_is_called_chance(model, spoilt, chance, monkeypatch):
+    labels = {str(number): "blue" for number in range(20)}
+    guesses = iter([labels, labels | {str(number): "red" for number in range(spoilt)}])
+    monkeypatch.setattr("ltood.workflows.changes._held_out", lambda model: (labels, next(guesses)))
+    assert changes(model, model).within_noise == chance
