@@ -8,16 +8,19 @@ Cells are means over the seeds, in percent. Variants that differ only after stag
 
 import argparse
 import shutil
+import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from common import parse_variant, print_header, print_row
+from common import parse_variant, print_header, print_row, tune_as_a_cpu_would
 
 import ltood
 from ltood.config import GATE_KEYS, STAGE2_KEYS
 from ltood.inference.evaluation import Evaluation, held_out_evaluation
+
+COLUMNS = ("printed", "from", "to", "balanced", "from", "to", "few", "ECE", "rejected", "rarest third")
 
 
 def figures(printed: Evaluation, result: Evaluation) -> list[float | None]:
@@ -25,23 +28,21 @@ def figures(printed: Evaluation, result: Evaluation) -> list[float | None]:
     gate = [result.rejected, result.rejected_rarest_third]
     detection = [figure for found in result.ood.values() for figure in (found.auroc, found.caught)]
     promise = [printed.balanced_accuracy, *(printed.balanced_accuracy_interval or ())]
-    return [
-        *promise,
-        result.balanced_accuracy,
-        few.accuracy if few else None,
-        result.calibration_error,
-        *gate,
-        *detection,
-    ]
+    accuracy = [result.balanced_accuracy, *(result.balanced_accuracy_interval or ())]
+    return [*promise, *accuracy, few.accuracy if few else None, result.calibration_error, *gate, *detection]
+
+
+def show_choice(event: ltood.events.Progress | ltood.events.Note) -> None:
+    if isinstance(event, ltood.events.Note) and event.text.startswith("On "):
+        print(event.text, file=sys.stderr)
 
 
 def fit(args: argparse.Namespace, data: Path, variant: str, seed: int, folder: Path) -> ltood.Model:
     settings = parse_variant(args.set) | parse_variant(variant)
     late = {key: settings.pop(key) for key in parse_variant(variant) if key in STAGE2_KEYS + GATE_KEYS}
     base = folder / f"{seed}-{abs(hash(str(settings)))}"
-    model = ltood.train(
-        data / "train", base, recipe=args.recipe, settings=settings, outliers=args.outliers, seed=seed, resume=True
-    )
+    options = {"recipe": args.recipe, "settings": settings, "outliers": args.outliers, "seed": seed}
+    model = ltood.train(data / "train", base, resume=True, progress=show_choice, **options)
     if late:
         shutil.rmtree(folder / "changed", ignore_errors=True)
         copy = shutil.copytree(base, folder / "changed")
@@ -61,14 +62,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--keep", type=float, nargs="+", default=[0.95])
     parser.add_argument("--peer", action="store_true", help="add scikit-learn with pytorch-ood; needs the peer extra")
+    parser.add_argument("--cpu-effort", action="store_true", help="on a GPU, let auto tune as it would on a CPU")
     args = parser.parse_args()
+    if args.cpu_effort:
+        tune_as_a_cpu_would()
     for data in args.data:
         sets = sorted((data / "ood").iterdir())
         print(f"\n{data.name}, {args.recipe}, {args.seeds} seed(s)\n")
         detection = [f"{folder.name} {name}" for folder in sets for name in ("AUROC", "caught")]
-        print_header(
-            "variant", "keep", "printed", "from", "to", "balanced", "few", "ECE", "rejected", "rarest third", *detection
-        )
+        print_header("variant", "keep", *COLUMNS, *detection)
         with tempfile.TemporaryDirectory() as folder:
             for variant in args.variant or [""]:
                 rows = defaultdict(list)
@@ -84,21 +86,8 @@ def main() -> None:
             from peer import run_peer
 
             for name, (accuracy, aurocs) in run_peer(model, data, sets).items():
-                print_row(
-                    [
-                        name,
-                        "",
-                        "",
-                        "",
-                        "",
-                        accuracy,
-                        "",
-                        "",
-                        "",
-                        "",
-                        *(cell for auroc in aurocs for cell in (auroc, "")),
-                    ]
-                )
+                cells = [accuracy if column == "balanced" else "" for column in COLUMNS]
+                print_row([name, "", *cells, *(cell for auroc in aurocs for cell in (auroc, ""))])
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""The second peer: a plain timm fine-tune of the same backbone with class-balanced sampling, for a given time.
+"""The second peer: a plain timm fine-tune of the same backbone with class-balanced sampling, for so many steps.
 
-    python scripts/benchmark_tuning_peer.py DATA SECONDS
+    python scripts/benchmark_tuning_peer.py DATA STEPS
 
 It uses nothing from ltood. Cells are balanced accuracy, and the AUROC of two detectors on each unknown set.
+It also prints the time of a step, to find the number of steps that takes as long as `ltood train`.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import timm
 import torch
 from common import print_header, print_row
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
-from timm_baseline import BACKBONE, Files
+from timm_baseline import BACKBONE, DEVICE, Files, amp
 from torch.utils.data import DataLoader, WeightedRandomSampler
 
 SIZE, BATCH, RATE = 112, 32, 4e-5
@@ -31,31 +32,33 @@ def listed(folder: Path, classes: list[str], training: bool = False) -> Files:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("seconds", type=float, help="of CPU time")
+    parser.add_argument("steps", type=int)
     args = parser.parse_args()
     torch.manual_seed(0)
     classes = sorted(folder.name for folder in (args.data / "train").iterdir())
-    network = timm.create_model(BACKBONE, pretrained=True, img_size=SIZE, num_classes=len(classes))
+    network = timm.create_model(BACKBONE, pretrained=True, img_size=SIZE, num_classes=len(classes)).to(DEVICE)
     train = listed(args.data / "train", classes, training=True)
     labels = torch.tensor(train.labels)
-    sampler = WeightedRandomSampler((1 / labels.bincount())[labels].tolist(), 10**6)
+    sampler = WeightedRandomSampler((1 / labels.bincount())[labels].tolist(), args.steps * BATCH)
     body = [weight for name, weight in network.named_parameters() if not name.startswith("head.")]
     optimizer = torch.optim.AdamW([{"params": body}, {"params": network.head.parameters()}], fused=True)
-    start = time.process_time()
-    for images, targets in DataLoader(train, BATCH, sampler=sampler):
-        if (progress := (time.process_time() - start) / args.seconds) >= 1:
-            break
+    start = time.perf_counter()
+    for step, (images, targets) in enumerate(DataLoader(train, BATCH, sampler=sampler), 1):
+        progress = step / args.steps
         for group, rate in zip(optimizer.param_groups, (RATE, 2e-3)):
             group["lr"] = rate * min(1, progress / 0.1) * (1 + math.cos(math.pi * progress)) / 2
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = torch.nn.functional.cross_entropy(network(images), targets)
+        with amp():
+            loss = torch.nn.functional.cross_entropy(network(images.to(DEVICE)), targets.to(DEVICE))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+    print(f"{args.data.name}: a step took {(time.perf_counter() - start) / args.steps:.2f} s", flush=True)
 
     def logits(files: Files) -> torch.Tensor:
-        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
-            return torch.cat([network.eval()(images) for images, _ in DataLoader(files, BATCH)]).float()
+        with torch.inference_mode(), amp():
+            return (
+                torch.cat([network.eval()(images.to(DEVICE)) for images, _ in DataLoader(files, BATCH)]).float().cpu()
+            )
 
     known = logits(test := listed(args.data / "test", classes))
     print_header("data", "balanced", "energy", "MSP")

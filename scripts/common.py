@@ -8,10 +8,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import torch
 
 from ltood.data.labelled import Example, read_labelled
+from ltood.system.device import Hardware
 
 
 def by_class(data: Path, rng: np.random.Generator) -> dict[str, list[Example]]:
@@ -31,6 +34,11 @@ def write_labels(file: Path, examples: Iterable[Example]) -> Path:
 def parse_variant(text: str) -> dict[str, str]:
     """'loss=ce,sampler=class' as settings."""
     return dict(pair.split("=", 1) for pair in text.split(",") if pair)
+
+
+def tune_as_a_cpu_would() -> None:
+    """Give `auto` a CPU's sizes, batches and steps on any device."""
+    mock.patch("ltood.training.search.Hardware", lambda _: Hardware(torch.device("cpu"))).start()
 
 
 def seconds(work: Callable[[], object]) -> float:
