@@ -11,6 +11,7 @@ import typer
 
 import ltood
 from ltood.errors import LtoodError
+from ltood.system.cores import size_thread_pools
 from ltood.system.launch import speaks
 
 from . import exploring, machine, scoring, serving, training
@@ -60,6 +61,7 @@ def about(
 
 
 def main() -> None:
+    size_thread_pools()
     logging.disable(logging.ERROR)  # other libraries' chatter; what fails reaches the user as one line
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell must not end the run
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,6 +1,8 @@
 import os
 import shutil
 import sys
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -72,6 +74,14 @@ def own_model(model_folder, tmp_path):
 @pytest.fixture
 def own_data(data, tmp_path):
     return shutil.copytree(data.train, tmp_path / "train")
+
+
+@pytest.fixture
+def open_folder():
+    """Unlike tmp_path, any user can reach it."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        yield Path(folder)
 
 
 @pytest.fixture

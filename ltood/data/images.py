@@ -144,6 +144,18 @@ def file_digest(path: str) -> bytes:
         raise UnreadableImage(error.strerror) from error
 
 
+def own_decoder(path: str) -> str:
+    """For a HEIF file, the versions of the libraries that decode it, which Pillow's does not imply."""
+    with _naming_the_cause():
+        with _open(path) as file:
+            start = file.read(12)
+        if start[4:8] != b"ftyp" or start[8:] in (b"avif", b"avis"):
+            return ""
+        import pillow_heif
+
+        return f"{pillow_heif.__version__} {pillow_heif.libheif_version()}"
+
+
 @contextmanager
 def _naming_the_cause() -> Iterator[None]:
     try:

@@ -7,12 +7,14 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-import faiss
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ltood.system.device import Hardware
+from ltood.system.openmp import import_faiss
+
+faiss = import_faiss()
 
 APPROXIMATE_FROM = 50_000  # vectors
 GPU_FROM = 4096  # below this, the copy to the GPU costs more than the search

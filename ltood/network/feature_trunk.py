@@ -15,8 +15,8 @@ from torch import Tensor
 
 from ltood import events
 from ltood.config import Config
-from ltood.data.cache import FeatureCache
-from ltood.data.images import UNLEARNED, Decoding, Source, file_digest
+from ltood.data.cache import FeatureCache, cache_key
+from ltood.data.images import UNLEARNED, Decoding, Source
 from ltood.data.store import Inputs
 from ltood.errors import UnreadableImage
 from ltood.network.backbone import Backbone, create_backbone
@@ -86,7 +86,7 @@ class FeatureTrunk(Trunk):
         key = b""
         if cache and isinstance(source, str):
             with suppress(UnreadableImage):  # decoding will give the cause
-                key = hashlib.sha256(fingerprint + file_digest(source)).digest()
+                key = cache_key(fingerprint, source)
             if entry := cache.get(key):
                 return Encoded(source, np.frombuffer(entry[0], np.float32)[None], entry[1], entry[2], done=True)
         return replace(self._decode(source, views), key=key)

@@ -9,6 +9,7 @@ from ltood.errors import some
 from ltood.inference import metrics
 from ltood.inference.evaluation import held_out_evaluation
 from ltood.inference.figures import ClassResult, Detection, Evaluation, Group, Histogram
+from ltood.network.licences import licence_of
 from ltood.recipes import differences
 from ltood.reports.blocks import Bars, Block, Gallery, Matrix, Plot, Table, Text, limited, percent, unreadable_files
 from ltood.reports.outcomes import counts_report, outcomes_report, review_costs_report
@@ -154,6 +155,7 @@ def model_report(model: "Model", held: Evaluation) -> list[Block]:
         title = f"Member {number}: " * (len(model.members) > 1) + "The recipe, and settings that differ from it"
         changed = {"recipe": recipe, "backbone": config.backbone} | differences(config, recipe)
         blocks += [
+            Text(f"The model holds the weights of {config.backbone}. Their licence: {licence_of(config)}."),
             Table(title, ["key", "value"], [(key, str(value)) for key, value in changed.items()], 2),
             _geometry(member),
         ]

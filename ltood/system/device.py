@@ -9,6 +9,7 @@ import torch
 
 from ltood import events
 from ltood.errors import LtoodError, first_line
+from ltood.system.cores import cpu_quota
 from ltood.system.launch import one_of_several
 
 
@@ -137,7 +138,7 @@ def worker_count() -> Iterator[int]:
     """The cores to use. Restores the thread count afterwards, as `use_one_thread` changes it for new threads."""
     threads = torch.get_num_threads()
     try:
-        yield threads
+        yield min(threads, cpu_quota() or threads)
     finally:
         torch.set_num_threads(threads)
 

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from ltood.system.cores import usable_cores
 from ltood.system.device import Hardware
 from ltood.system.launch import one_of_several
 
@@ -24,7 +25,7 @@ def join(device: torch.device) -> None:
         dist.init_process_group(Hardware(device).process_backend)
         atexit.register(_leave)
         if os.environ.get("OMP_NUM_THREADS") == "1":  # torchrun's own default, which would leave one decoder each
-            torch.set_num_threads(max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", size()))))
+            torch.set_num_threads(max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", size()))))
 
 
 def _leave() -> None:

@@ -3,10 +3,13 @@
 import hashlib
 import os
 import shlex
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -84,7 +87,7 @@ def compare(
     progress: events.Listener | None = None,
 ) -> Comparison:
     """Try every combination in `vary`. Finished runs are journalled, so an interrupted comparison continues."""
-    with running(device, progress) as chosen:
+    with running(device, progress) as chosen, ExitStack() as kept:
         settings = dict(settings or {})
         recipe = recipe or default_recipe([*settings.items(), *((key, one) for key in vary for one in vary[key])])
         if clash := set(vary) & {"folds", "holdout", *settings}:
@@ -96,7 +99,7 @@ def compare(
         # In this order, variants that share features or stage 1 are neighbours.
         jobs = sorted(product(range(len(configs)), range(seeds)), key=lambda job: _sharing(configs[job[0]], job[1]))
         trainer = _Trainer(Listing.of(data, outliers), configs, ood, test, chosen)
-        journal = _open_journal(trainer.listing, configs, ood, test)
+        journal = kept.enter_context(_journal_for(trainer.listing, configs, ood, test))
         if done := {tuple(entry["job"]): Run(**entry["run"]) for entry in journal.entries()}:
             events.note(f"Continuing: {len(done)} runs were finished before.")
         if len({_sharing(config, 0)[0] for config in configs}) > 1:
@@ -106,7 +109,6 @@ def compare(
                 done[number, seed] = trainer.run(configs[number], seed)
                 journal.extend([{"job": (number, seed), "run": done[number, seed].model_dump()}])
         runs = [[done[number, seed] for seed in range(seeds)] for number in range(len(configs))]
-        journal.file.unlink(missing_ok=True)
     ranked = _rank(variants, runs)
     words = [
         "ltood",
@@ -185,15 +187,27 @@ class _Trainer:
         return Run(figures=figures, class_accuracies=list(accuracies), class_images=list(images), unreadable=unreadable)
 
 
-def _open_journal(listing: Listing, configs: list[Config], ood: StrPath | None, test: Labelled | None) -> Journal:
-    """Finished runs, in a file named after everything that decides them."""
+@contextmanager
+def _journal_for(
+    listing: Listing, configs: list[Config], ood: StrPath | None, test: Labelled | None
+) -> Iterator[Journal]:
+    """Finished runs, in a file named after everything that decides them. It goes once all are finished."""
     extra = Listing([] if test is None else read_labelled(test), unlabelled(ImageFiles([ood])) if ood else [], [])
     settings = [(config.model_dump(), content_of(config.weights)) for config in configs]
     name = hashlib.sha256(repr((VERSION, listing.fingerprint(), extra.fingerprint(), settings)).encode()).hexdigest()
     journal = Journal(cache_file().with_name(f"compare-{name[:16]}.jsonl"), {})
-    if not journal.exists():
-        journal.start()
-    return journal
+    with tempfile.TemporaryDirectory() as spare:
+        try:
+            if not journal.exists():
+                journal.start()
+            journal.extend([])
+        except (LtoodError, OSError):
+            events.warn(f"If this is interrupted, it must start again: cannot write in {journal.file.parent}.")
+            journal = Journal(Path(spare, journal.file.name), {})
+            journal.start()
+        yield journal
+        with suppress(OSError):
+            journal.file.unlink()
 
 
 def _rank(variants: list[dict[str, str]], runs: list[list[Run]]) -> list[Variant]:

@@ -15,6 +15,7 @@ from ltood import events
 from ltood.data.cache import cache_file
 from ltood.gate.search import faiss_has_gpu
 from ltood.inference.model import Model
+from ltood.system.cores import cpu_quota
 from ltood.system.device import Hardware, worker_count
 from ltood.training.graphs import NO_GRAPH
 from ltood.version import VERSION
@@ -59,7 +60,8 @@ def _facts(hardware: Hardware, why_device: str) -> list[tuple[str, str, str]]:
     libraries = ", ".join(f"{name} {import_module(name).__version__}" for name in LIBRARIES)
     with worker_count() as workers:
         threads = os.environ.get("OMP_NUM_THREADS")
-        cores = ("cores", str(workers), f"OMP_NUM_THREADS is {threads}" if threads else "all that it may use")
+        why = f"OMP_NUM_THREADS is {threads}" if threads else "all that it may use"
+        cores = ("cores", str(workers), "the CPU quota" if workers == cpu_quota() else why)
     on_gpu = hardware.gpu and faiss_has_gpu()
     return [
         ("versions", f"ltood {VERSION}, Python {platform.python_version()}, {libraries}", ""),

@@ -1,12 +1,17 @@
+import hashlib
 import os
+import sqlite3
+from contextlib import closing
 
 import numpy as np
+import pillow_heif
 import pytest
 import toy
 
 import ltood
-from ltood.data.cache import FeatureCache, cache_file
+from ltood.data.cache import FeatureCache, cache_file, cache_key
 from ltood.network import trunk
+from ltood.system import mounts
 
 
 @pytest.fixture(autouse=True)
@@ -60,3 +65,29 @@ def test_a_damaged_cache_only_costs_time(model, data, notes):
     cache_file().write_bytes(b"not a database" * 100)
     assert model.evaluate(data.test).balanced_accuracy > 0.9
     assert any("without the feature cache" in note for note in notes)
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("ext4", "wal"), ("nfs4", "delete"), ("fuse.sshfs", "delete")])
+def test_a_folder_that_machines_share_gets_no_write_ahead_log(tmp_path, monkeypatch, kind, mode):
+    place = f"{tmp_path}/my\\040home"
+    (table := tmp_path / "mounts").write_text(
+        f"a / nfs rw\nb {place} autofs rw\nc {place} {kind} rw\nd {place}2 cifs rw"
+    )
+    monkeypatch.setattr(mounts, "MOUNTS", table)
+    monkeypatch.setenv("LTOOD_CACHE_DIR", str(tmp_path / "my home/cache"))
+    with closing(FeatureCache()) as cache:
+        cache.put(b"key", (b"features", b"digest", "note"))
+    with closing(FeatureCache()) as cache, closing(sqlite3.connect(cache_file())) as database:
+        assert cache.get(b"key") == (b"features", b"digest", "note")
+        assert database.execute("PRAGMA journal_mode").fetchone() == (mode,)
+
+
+def test_another_heif_decoder_renews_only_heif_files(tmp_path, monkeypatch):
+    files = [tmp_path / name for name in ("heif.jpg", "a.jpg", "a.avif")]
+    pillow_heif.from_pillow(toy.picture("red")).save(files[0])
+    for file in files[1:]:
+        toy.picture("red").save(file)
+    before = [cache_key(b"model", str(file)) for file in files]
+    monkeypatch.setattr(pillow_heif, "libheif_version", lambda: "99")
+    assert [cache_key(b"model", str(file)) == key for file, key in zip(files, before)] == [False, True, True]
+    assert before[1] == hashlib.sha256(b"model" + hashlib.sha256(files[1].read_bytes()).digest()).digest()

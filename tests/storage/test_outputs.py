@@ -2,14 +2,13 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import toy
+from rights import unprivileged
 
 import ltood
 from ltood import events
@@ -17,8 +16,6 @@ from ltood.storage import outputs
 from ltood.storage.atomic import replacing, write_file
 from ltood.storage.locks import locked
 from ltood.workflows.score_files import score_files
-
-NOBODY = 65534
 
 
 def everything(folder):
@@ -193,26 +190,6 @@ def test_a_later_discovery_gets_fresh_names(model, data, tmp_path):
     assert tuesday and not set(monday) & set(tuesday)
     assert discover("white") == monday
     assert toy.snapshot(tmp_path / "group-01") == before
-
-
-@pytest.fixture
-def open_folder():
-    """Unlike tmp_path, any user can reach it."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o777)
-        yield Path(folder)
-
-
-@contextmanager
-def unprivileged():
-    if os.getuid():
-        yield
-        return
-    os.setresuid(NOBODY, NOBODY, 0)
-    try:
-        yield
-    finally:
-        os.setresuid(0, 0, 0)
 
 
 def test_read_only_images_are_sorted(model, open_folder):

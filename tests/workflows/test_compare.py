@@ -1,7 +1,9 @@
 import shlex
+import shutil
 
 import pytest
 import toy
+from rights import unprivileged
 
 import ltood
 from ltood.workflows import compare as comparison
@@ -38,6 +40,15 @@ def test_an_interrupted_comparison_continues(data, trainings):
     with pytest.raises(KeyboardInterrupt):
         ltood.compare(data.train, vary, settings=SETTINGS, progress=interrupt)
     assert len(ltood.compare(data.train, vary, settings=SETTINGS).variants) == len(trainings) == 3
+
+
+def test_a_read_only_cache_folder_only_costs_time(model_folder, data, open_folder, monkeypatch, notes):
+    images = shutil.copytree(data.train, open_folder / "data")
+    (cache := open_folder / "cache").mkdir(mode=0o555)
+    monkeypatch.setenv("LTOOD_CACHE_DIR", str(cache))
+    with unprivileged():
+        assert len(ltood.compare(images, {"score": ["plda", "ncm"]}, settings=SETTINGS).variants) == 2
+    assert any("it must start again" in note for note in notes)
 
 
 def test_an_impossible_variant_is_refused_before_any_training(data, trainings):
