@@ -1,7 +1,7 @@
-"""`serve`, `review` and the heat map, each beside its baseline. Linux only.
+"""`serve`, `review`, `edit` and the heat map, each beside its baseline. Linux only.
 
     python scripts/benchmark_serving.py DATA --only request clients flood review
-    python scripts/benchmark_serving.py DATA --only reviewer
+    python scripts/benchmark_serving.py DATA --only edit reviewer
     python scripts/benchmark_serving.py DATA --only heat --backgrounds FOLDER FOLDER
 
 DATA holds train/ and test/. `flood` and `review` generate their own images, and `review` needs Chromium.
@@ -37,7 +37,7 @@ from ltood.data.labelled import read_labelled
 from ltood.inference.heat import HeatMaps
 from ltood.workflows.reviewing.review import reviewing
 
-ROWS = ("request", "clients", "flood", "review", "reviewer", "heat")
+ROWS = ("request", "clients", "flood", "review", "edit", "reviewer", "heat")
 TINY = {"backbone": "test_vit", "weights": "random", "image_size": 32, "steps": 60, "aux_steps": 5, "neck_width": 32}
 DISTINCT = 5000  # pictures in a review; further files repeat them, so that the feature cache shortens the wait
 TINY_CLASSES, CLIENTS, LABELLED = 100, 16, 300
@@ -114,7 +114,7 @@ class Benchmark:
         return self.scratch / "tiny"
 
     def request(self) -> None:
-        paths, own, served = list(ImageFiles([self.data / "test"]))[:210], [], []
+        paths, own, served = list(ImageFiles([self.data / "test"]))[:110], [], []
         with started("serve", self.model.folder) as (port, _):
             link = http.client.HTTPConnection("127.0.0.1", port)
             for path in paths:
@@ -123,7 +123,7 @@ class Benchmark:
         print_row(["One request, median", f"{median(served[10:]):.1f} ms", f"`Model.score`: {median(own[10:]):.1f} ms"])
 
     def clients(self) -> None:
-        paths, own, served = list(ImageFiles([self.data / "test"]))[:300], [], []
+        paths, own, served = list(ImageFiles([self.data / "test"]))[:160], [], []
         requests = [(Path(path).read_bytes(), dict[str, str]()) for path in paths]
         results, answers = list[ltood.Result](), list[tuple[int, Any]]()
         with started("serve", self.model.folder) as (port, _):
@@ -193,6 +193,43 @@ class Benchmark:
                 taken[key].append(page.evaluate(ACTION, key))
         return {"first screen": first_screen} | {names[key]: median(times) for key, times in taken.items()}
 
+    def edit(self) -> None:
+        """One label in twenty is wrong, and the largest class has two names. `add` adds what `edit` relabels."""
+        truth, test = read_labelled((self.data / "train").resolve()), self.data / "test"
+        sizes, accuracies, times = Counter(one.label for one in truth), [], []
+        largest = sizes.most_common(1)[0][0]
+        for seed in range(self.arguments.seeds):
+            rng, folder = np.random.default_rng(seed), self.scratch / f"edit-{seed}"
+            folder.mkdir()
+            wrong = {
+                truth[row]: str(rng.choice(sorted(sizes.keys() - {truth[row].label})))
+                for row in rng.permutation(len(truth))[: len(truth) // 20]
+            }
+            given = [
+                one._replace(label=wrong.get(one, "twin" if one.label == largest and row % 2 else one.label))
+                for row, one in enumerate(truth)
+            ]
+            train = partial(ltood.train, recipe="fast", seed=seed)
+            flawed, fixes = (
+                train(write_labels(folder / "all.csv", given), folder / "flawed"),
+                write_labels(folder / "fixes.csv", wrong),
+            )
+            afresh = train(self.data / "train", folder / "afresh")
+            edit = partial(ltood.edit, flawed, folder / "edited", rename={"twin": largest}, labels=fixes)
+            fewer = ltood.edit(afresh, folder / "fewer", remove=[one.path for one in wrong])
+            times.append(
+                [
+                    seconds(work, time.process_time)
+                    for work in (edit, partial(ltood.add, fewer, fixes, folder / "added"))
+                ]
+            )
+            models = (ltood.load(folder / "edited"), afresh, flawed)
+            accuracies.append([one.evaluate(test).balanced_accuracy for one in models])
+            print(f"seed {seed}: seconds {times[-1]}, accuracies {accuracies[-1]}", file=sys.stderr)
+        (editing, adding), (edited, fresh, before) = np.median(times, 0), np.mean(accuracies, 0)
+        print_row(["`edit`, CPU time", f"{editing:.1f} s", f"`add`: {adding:.1f} s"])
+        print_row(["`edit`, balanced accuracy", f"{edited:.2%}, from {before:.2%}", f"trained afresh: {fresh:.2%}"])
+
     def reviewer(self) -> None:
         """A quarter of each class trains the first model. The reviewer knows the true labels of the rest."""
         gains: dict[str, list[float]] = {"offered": [], "random": []}
@@ -248,7 +285,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS[:4])
     parser.add_argument("--model", type=Path, help="one trained on DATA/train; by default it is trained with fast")
     parser.add_argument("--backgrounds", nargs="+", type=Path, default=[], help="folders of pictures, for heat")
-    parser.add_argument("--seeds", type=int, default=3, help="for reviewer")
+    parser.add_argument("--seeds", type=int, default=3, help="for edit and reviewer")
     arguments = parser.parse_args()
     if "heat" in arguments.only and not arguments.backgrounds:
         parser.error("heat needs --backgrounds")

@@ -41,10 +41,10 @@ def tune_as_a_cpu_would() -> None:
     mock.patch("ltood.training.search.Hardware", lambda _: Hardware(torch.device("cpu"))).start()
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def run_ltood(*words: object, status: int = 0, **environment: object) -> tuple[float, float]:
