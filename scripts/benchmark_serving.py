@@ -120,10 +120,11 @@ class Benchmark:
             for path in paths:
                 own.append(1000 * seconds(partial(self.model.score, path)))
                 served.append(1000 * seconds(partial(ask, link, Path(path).read_bytes())))
-        print_row(["One request, median", f"{median(served[10:]):.1f} ms", f"`Model.score`: {median(own[10:]):.1f} ms"])
+        found = f"{median(served[10:]):.1f} ms; {np.median(np.subtract(served, own)[10:]):+.1f} ms, image by image"
+        print_row(["One request, median", found, f"`Model.score`: {median(own[10:]):.1f} ms"])
 
     def clients(self) -> None:
-        paths, own, served = list(ImageFiles([self.data / "test"]))[:160], [], []
+        paths, own, served = list(ImageFiles([self.data / "test"]))[:128], [], []
         requests = [(Path(path).read_bytes(), dict[str, str]()) for path in paths]
         results, answers = list[ltood.Result](), list[tuple[int, Any]]()
         with started("serve", self.model.folder) as (port, _):
