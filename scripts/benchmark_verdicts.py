@@ -1,6 +1,6 @@
-"""The figures in docs/verdicts.md: --max-error, --pass, --taxonomy, --only, --group-by and the counts.
+"""The figures in docs/verdicts.md: --max-error, --pass, --taxonomy, --only, --group-by, counts, discover, heat maps.
 
-    python scripts/benchmark_verdicts.py DATA MODEL [--pass CLASS]
+    python scripts/benchmark_verdicts.py DATA MODEL [--pass CLASS] [--backgrounds DIR]
 
 DATA holds test/ and ood/. With a taxonomy.csv or a test.csv with groups, those options are measured too.
 """
@@ -11,14 +11,18 @@ from pathlib import Path
 
 import numpy as np
 from common import print_header, print_row
+from PIL import Image
 
 import ltood
 from ltood.data.files import ImageFiles
 from ltood.data.labelled import read_labelled
 from ltood.inference.evaluation import EXCLUDED
+from ltood.inference.heat import HeatMaps
 from ltood.inference.model import Model
 from ltood.inference.scoring import Scoring
 from ltood.inference.verdicts import Options, Result
+
+PASTED, SIDE = 100, 224
 
 
 def scored(model: Model, paths: list[str], options: Options) -> list[Result]:
@@ -84,11 +88,41 @@ def groups(model: Model, table: Path) -> None:
         print_row([rule or "-", found.accuracy, found.balanced_accuracy, found.rejected, whole or "-"])
 
 
+def discovery(model: Model, truths: dict[str, str], new: list[str]) -> None:
+    """A group counts as new if most of its images are."""
+    print_header(
+        "discover", "new groups", "groups of known classes", "new images in new groups", "from inside the gate"
+    )
+    found = ltood.discover(model, [*truths, *new])
+    rejected = {one.path for one in scored(model, new, Options()) if one.status == "unknown"}
+    kinds = [strangers for one in found.groups if 2 * len(strangers := set(one.paths) - set(truths)) > len(one.paths)]
+    grouped = set[str]().union(*kinds)
+    shares = len(grouped) / len(new), len(grouped - rejected) / len(new)
+    print_row(["test and unknown images", len(kinds), len(found.groups) - len(kinds), *shares])
+
+
+def heat_maps(model: Model, objects: list[str], backgrounds: list[str]) -> None:
+    """Each test image is shrunk to half the side and pasted at random. The label is the model's own."""
+    rng, maps, outcomes = np.random.default_rng(0), HeatMaps(model), []
+    for path, background in zip(rng.choice(objects, PASTED, replace=False), rng.choice(backgrounds, PASTED)):
+        scene, thing = Image.open(background).convert("RGB").resize((SIDE, SIDE)), Image.open(path)
+        thing.thumbnail((SIDE // 2, SIDE // 2))
+        left, top = (int(rng.integers(SIDE - side + 1)) for side in thing.size)
+        scene.paste(thing, (left, top))
+        label = model.score(scene, keep=1)[0].label
+        y, x = divmod(int(maps.of(scene, label).argmax()), SIDE)
+        on_it = 0 <= x - left < thing.width and 0 <= y - top < thing.height
+        outcomes.append((on_it, thing.width * thing.height / SIDE**2, label == Path(path).parent.name))
+    print_header("heat map", "peak on the object", "by chance", "labelled rightly")
+    print_row([f"{PASTED} scenes", *np.mean(outcomes, 0)])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("model", type=Path)
     parser.add_argument("--pass", dest="passed", help="a class for which to measure the escape rate")
+    parser.add_argument("--backgrounds", type=Path, help="images to paste the test images on, to measure heat maps")
     args = parser.parse_args()
     model, test = ltood.load(args.model), args.data / "test"
     truths = {one.path: one.label for one in read_labelled(test)}
@@ -97,7 +131,10 @@ def main() -> None:
         print_header("--pass", "escape", "passes unmarked")
         print_row([args.passed, found.error, found.passed])
     half_of_the_classes(model, truths, test)
-    counts(model, truths, list(ImageFiles([args.data / "ood"])))
+    counts(model, truths, new := list(ImageFiles([args.data / "ood"])))
+    discovery(model, truths, new)
+    if args.backgrounds:
+        heat_maps(model, list(truths), list(ImageFiles([args.backgrounds])))
     if (args.data / "taxonomy.csv").exists():
         names(model, args.data)
     if (args.data / "test.csv").exists():

@@ -147,8 +147,8 @@ class Decider:
             if known.tell():
                 known.flush()
                 chances = np.memmap(known, np.float32, "r").reshape(-1, len(self.classes))
-                self.mix = priors.tempered(mix := priors.estimate_mix(chances))
-                self._set_cut(mix)
+                self.mix = priors.tempered(priors.estimate_mix(chances))
+                self._set_cut(self.mix)
             yield from replay
 
     def _under_the_mix(self, chances: np.ndarray, accepted: bool) -> np.ndarray:

@@ -67,6 +67,7 @@ class Dot(NamedTuple):
     y: float
     name: str
     anchor: str | None  # of its label; None where there is no room for one
+    level: float  # the label's y
 
 
 def _dots(plot: Plot, decades: int) -> list[Dot]:
@@ -75,10 +76,11 @@ def _dots(plot: Plot, decades: int) -> list[Dot]:
     dots, taken = [], list[Box]()
     for (x, y), name in sorted(zip(points, plot.labels), key=lambda item: -item[0][1]):
         width = 6 + 5.6 * len(name)
-        sides = {"start": (x, x + width, y), "end": (x - width, x, y)} if len(taken) < MOST_LABELS else {}
-        anchor = next((side for side, box in sides.items() if _is_free(box, taken, points)), None)
-        taken += [sides[anchor]] if anchor else []
-        dots.append(Dot(round(x, 1), round(y, 1), name, anchor))
+        places = [(left, left + width, y + drop) for drop in (0, -9, 9) for left in (x, x - width)]
+        box = next((box for box in places if len(taken) < MOST_LABELS and _is_free(box, taken, points)), None)
+        taken += [box] if box else []
+        anchor, level = ("start" if box[0] == x else "end", box[2]) if box else (None, y)
+        dots.append(Dot(round(x, 1), round(y, 1), name, anchor, round(level, 1)))
     return dots
 
 
