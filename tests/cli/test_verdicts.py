@@ -11,6 +11,7 @@ import toy
 from PIL import Image
 
 import ltood
+from ltood.reports import measures
 
 TAXONOMY = "label,Warmth\nblue,cool\ngreen,=cool\nred,warm\nyellow,warm\n"
 
@@ -186,6 +187,18 @@ def test_the_confusion_matrix_is_in_every_kind_of_report(cli, model_folder, data
     page = files["html"].read_text()
     assert 'class="matrix"' in page and page.count("<small>mistaken.png</small>") == 1
     assert page.count("<h2>Reliability") == 1 and "<title>yellow</title>" in page
+
+
+def test_a_few_classes_are_each_shown_after_training(model, monkeypatch):
+    assert {row[0] for row in measures.model_summary(model)[-1].rows} == set(toy.SIZES)
+    monkeypatch.setattr(measures, "FEW_CLASSES", 3)
+    assert measures.model_summary(model)[-1].rows[0][0].startswith("many")
+
+
+def test_no_gallery_repeats_another(cli, model_folder, data, tmp_path):
+    cli("score", model_folder, data.new, "--out", tmp_path / "scores.csv")
+    cli("report", tmp_path / "scores.csv", "--html", tmp_path / "scores.html")
+    assert (tmp_path / "scores.html").read_text().count("<figure") == 24
 
 
 def test_explain_draws_a_heat_map(cli, model_folder, data, tmp_path):
