@@ -70,7 +70,9 @@ def inspection_report(found: "Inspection", limit: int = 20) -> list[Block]:
         ]
         if suspects.unjudged:
             names = some(suspects.unjudged, 12)
-            blocks.append(Text(f"The backbone tells these classes apart too poorly to check their labels: {names}."))
+            blocks.append(
+                Text(f"The backbone mistakes these classes too often to check the labels near them: {names}.")
+            )
     return blocks + unreadable_files(found.unreadable, max(50, limit))
 
 

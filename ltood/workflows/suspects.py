@@ -1,7 +1,7 @@
 """Near-duplicates, likely wrong labels and strays, from a frozen backbone's features."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from ltood.workflows.running import running
 COPY_CORRELATION = 0.995
 WRONG_LABEL_MARGIN = 2.0  # in robust standard deviations of images' similarity to their own class
 STRAY_DISTANCE = 4.0
+BELIEVED = 0.7  # how often the nearest class mean must be right about a class, for it to question a label
 
 
 class WrongLabel(NamedTuple):
@@ -40,7 +41,7 @@ class Suspects:
     duplicates: list[tuple[str, str]]
     wrong_labels: list[WrongLabel]
     strays: list[Example]
-    unjudged: list[str] = field(default_factory=list)  # classes that are confused too often to check their labels
+    unjudged: list[str]  # classes that are mistaken too often for doubts about them to be listed
 
 
 def find_suspects(sketches: Mapping[Example, np.ndarray], settings: Mapping[str, Any], device: str | None) -> Suspects:
@@ -57,11 +58,12 @@ def find_suspects(sketches: Mapping[Example, np.ndarray], settings: Mapping[str,
     features = images.inputs[:]
     units = related(images, features, config.weights != "random").units()
     pairs = near_duplicates(features, np.stack([sketches[one] for one in examples]))
-    wrong, strays = misfits(features, images.labels(classes), torch.from_numpy(units)) if len(classes) > 1 else ([], [])
+    wrong, strays, unjudged = misfits(features, images.labels(classes), torch.from_numpy(units))
     return Suspects(
         [(examples[one].path, examples[other].path) for one, other in pairs],
         [WrongLabel(examples[row].path, examples[row].label, classes[label]) for row, label in wrong],
         [examples[row] for row in strays],
+        [classes[label] for label in unjudged],
     )
 
 
@@ -81,10 +83,16 @@ def near_duplicates(features: Tensor, sketches: np.ndarray) -> list[tuple[int, i
     return [(int(partners[row]), row) for row in best.argsort(descending=True).tolist() if best[row] > COPY_CORRELATION]
 
 
-def misfits(features: Tensor, labels: Tensor, units: Tensor | None = None) -> tuple[list[tuple[int, int]], list[int]]:
-    """Rows that are typical of another class and not of their own, with that class; and rows unlike any class.
+class Misfits(NamedTuple):
+    wrong: list[tuple[int, int]]  # rows that are typical of another class and not of their own, with that class
+    strays: list[int]  # rows unlike any class
+    unjudged: list[int]  # classes on whose account some rows are not among the wrong
 
-    Each image is compared with its class's mean without it and the images related to it, which share its number in
+
+def misfits(features: Tensor, labels: Tensor, units: Tensor | None = None) -> Misfits:
+    """Compare each image with the class means.
+
+    An image is compared with its class's mean without it and the images related to it, which share its number in
     `units`. Class size is allowed for as in the gate. An image with no others to compare with is never flagged.
     """
     points, counts = F.normalize(features - features.mean(0)), labels.bincount()
@@ -94,8 +102,8 @@ def misfits(features: Tensor, labels: Tensor, units: Tensor | None = None) -> tu
     others = sums[labels] - points.new_zeros(len(sizes), points.shape[1]).index_add_(0, cells, points)[cells]
     number = counts[labels] - sizes[cells]
     judged = number > 0
-    if judged.sum() < 10:
-        return [], []
+    if judged.sum() < 10 or len(counts) < 2:
+        return Misfits([], [], [])
     own, rarity = F.cosine_similarity(points, others), 1 / number.clamp_min(1)
     own = own + rarity * rarity_slope(own[judged], rarity[judged], judged[judged] / judged.sum())
 
@@ -107,10 +115,27 @@ def misfits(features: Tensor, labels: Tensor, units: Tensor | None = None) -> tu
     margin = (rival - own) / spread
     typical = (middle - rival) / spread < (margin / 4).clamp_min(2.5)  # the clearer the margin, the more leeway
     wrong = judged & typical & (margin > WRONG_LABEL_MARGIN)
+    blamed = _not_believed(labels, torch.where(judged & (margin > 0), rivals, labels))
     distance = (middle - torch.maximum(own, rival)) / spread
     # With one other image in the class, nothing says which of the two is the stray.
     stray = (number > 2) & (distance > STRAY_DISTANCE)
-    return (
-        [(row, int(rivals[row])) for row in margin.argsort(descending=True).tolist() if wrong[row]],
+    believed = wrong & (blamed < 0)
+    return Misfits(
+        [(row, int(rivals[row])) for row in margin.argsort(descending=True).tolist() if believed[row]],
         [row for row in distance.argsort(descending=True).tolist() if stray[row]],
+        blamed[wrong & ~believed].unique().tolist(),
     )
+
+
+def _not_believed(labels: Tensor, guesses: Tensor) -> Tensor:
+    """For each guess, the class that is too often mistaken for the guess to count against a label, or -1.
+
+    The guessed class must be found, and guessed rightly, most of the time. And the image must be an exception: few
+    others with its label are taken for that class.
+    """
+    counts = labels.bincount()
+    right, guessed = (rows.bincount(minlength=len(counts)) for rows in (labels[guesses == labels], guesses))
+    reliable = right + 1 >= BELIEVED * (torch.maximum(counts, guessed) + 1)
+    _, pairs, sizes = (labels * len(counts) + guesses).unique(return_inverse=True, return_counts=True)
+    exception = sizes[pairs] - 1 <= (1 - BELIEVED) * (counts[labels] - 1)
+    return torch.where(reliable[guesses], torch.where(exception, -1, labels), guesses)

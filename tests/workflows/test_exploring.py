@@ -59,7 +59,17 @@ def test_rare_classes_are_not_flagged_for_being_rare():
     labels = torch.repeat_interleave(torch.tensor([100, 100, 50, 5, 4, 2, 2, 1]))
     features = torch.randn(8, 200)[labels] + 0.7 * torch.randn(len(labels), 200)
     features[0] = torch.randn(200)
-    assert misfits(features, labels) == ([], [0])
+    assert misfits(features, labels) == ([], [0], [])
+
+
+@pytest.mark.parametrize("subtle", [2, 24])
+def test_a_label_is_accused_only_where_its_class_is_told_apart(subtle):
+    """Of 50 defects, some look just like the good parts. So does one scratch, of a class that is easy to tell."""
+    features, labels = toy.cloud([400, 50, 50], 64)
+    features[400 : 400 + subtle], features[450] = features[:subtle], features[99]
+    found = misfits(features, labels)
+    expected = ([(400, 0), (401, 0), (450, 0)], []) if subtle == 2 else ([(450, 0)], [1])
+    assert (sorted(found.wrong), found.unjudged) == expected
 
 
 def test_similar_features_alone_are_no_duplicates():
