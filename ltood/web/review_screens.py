@@ -167,7 +167,12 @@ def cards(review: Review, images: Sequence[int], pile: str) -> list[Card]:
 def detail(review: Review, image: int) -> Detail:
     verdicts = review.seen().verdicts
     row = verdicts.rows[image]
-    cells = {name: row[name] for name in ("status", "p_value", "note")}
+    remarks = (
+        row["note"],
+        row.get("name") and f"{row['rank']}: {row['name']}",
+        row.get("group") and f"group: {row['group']}",
+    )
+    cells = {"status": row["status"], "p_value": row["p_value"], "note": "; ".join(filter(None, remarks)) or None}
     return Detail(path=_from_here(row["path"]), top=verdicts.top_labels(image), **cells)
 
 

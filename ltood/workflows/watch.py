@@ -108,7 +108,7 @@ class _Watcher:
                 self.waiting[path] = waiting._replace(patience=SECONDS_TO_GIVE_UP - SECONDS_TO_SETTLE)
             elif self._is_news(path, waiting.stamp, result):
                 if self.sorter and not result.error:
-                    self._sort(self.sorter, path, result.label)
+                    self._sort(self.sorter, path, result)
                 rows.append(to_row(result, self.table.columns))
         if rows:
             self.table.append(rows)
@@ -127,9 +127,9 @@ class _Watcher:
         return not math.isclose(before.score, result.ood_score, abs_tol=SAME_SCORE)
 
     @staticmethod
-    def _sort(sorter: Sorter, path: str, label: str | None) -> None:
+    def _sort(sorter: Sorter, path: str, result: Result) -> None:
         try:
-            sorter.place(path, label)
+            sorter.place(path, result.label, result.review)
         except LtoodError:
             if os.path.exists(path):
                 raise

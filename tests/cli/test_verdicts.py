@@ -160,8 +160,10 @@ def test_bad_options_are_refused_before_any_output(cli, model_folder, data, tmp_
     assert (done.status, message in done.err, list(tmp_path.iterdir())) == (status, True, [])
 
 
-def test_streams_refuse_groups(cli, model, model_folder):
-    assert "--group-by needs all" in cli("score", model_folder, "-", "--out", "-", "--group-by", "folder").err
+def test_streams_refuse_groups(cli, model, model_folder, data, tmp_path):
+    streams = {"score": ["-", "--out", "-"], "serve": ["--port", 0], "watch": [data.test, "--out", tmp_path / "a.csv"]}
+    for command, words in streams.items():
+        assert "--group-by needs all" in cli(command, model_folder, *words, "--group-by", "folder").err
     with pytest.raises(ltood.LtoodError, match="--group-by needs all"):
         model.stream([], ltood.Options(group_by="folder"))
     with pytest.raises(ltood.LtoodError, match="give files or folders"):

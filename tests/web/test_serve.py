@@ -57,6 +57,15 @@ def gate(service, monkeypatch):
     gate.set()
 
 
+def test_scoring_options_add_their_columns(own_model, tmp_path):
+    (taxonomy := tmp_path / "kinds.csv").write_text("label,kind\n" + "".join(f"{name},disc\n" for name in toy.SIZES))
+    with client_of(Service(own_model, ltood.Options(keep=1, max_error=0.001, taxonomy=taxonomy, only="red"))) as client:
+        red, blue = (client.post("/score", content=png(name)).json()[0] for name in ("red", "blue"))
+        assert client.get("/model").json()["options"]["max_error"] == 0.001
+    assert (red["review"], red["name"], red["rank"]) == (True, "red", "label")
+    assert (blue["status"], blue["label"], blue["review"]) == ("unknown", None, None)
+
+
 def test_rows_are_those_of_score(cli, own_model, data, tmp_path):
     files = [data.test / "red/100.png", data.new / "white/0.png", tmp_path / "=é.png", data.test / "blue/101.png"]
     files[2].write_text(str(files[0]))

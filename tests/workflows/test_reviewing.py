@@ -9,6 +9,7 @@ import toy
 
 import ltood
 from ltood.data.labelled import read_labelled
+from ltood.web.review_screens import detail
 from ltood.workflows.reviewing import decisions, verdicts
 from ltood.workflows.reviewing.decisions import Fate
 from ltood.workflows.reviewing.order import teaching_order
@@ -16,8 +17,8 @@ from ltood.workflows.reviewing.review import reviewing
 
 
 @contextmanager
-def opened(model, images, out, data=None):
-    with reviewing(model, images, out, ltood.Options(), data) as review:
+def opened(model, images, out, data=None, **options):
+    with reviewing(model, images, out, ltood.Options(**options), data) as review:
         review.background.wait()
         assert review.background.failure is None
         yield review
@@ -31,10 +32,8 @@ def labels_in(out):
     return {os.path.basename(one.path): one.label for one in read_labelled(out)}
 
 
-def test_piles_follow_the_verdicts(model, data, tmp_path, monkeypatch):
-    to_row = verdicts.to_row
-    monkeypatch.setattr(verdicts, "to_row", lambda one, names: to_row(one, names) | {"review": one.label == "red"})
-    with opened(model, [data.test, data.new], tmp_path / "labels.csv") as review:
+def test_piles_follow_the_verdicts(model, data, tmp_path):
+    with opened(model, [data.test, data.new], tmp_path / "labels.csv", max_error=0.001, pass_class="red") as review:
         piles = {pile.key: [review.ledger.paths[image] for image in pile.images] for pile, _ in review.piles()}
         alike = review.more_like([number(review, "purple/3.png")]).images[:12]
         assert all("/purple/" in review.ledger.paths[image] for image in alike)
@@ -43,6 +42,19 @@ def test_piles_follow_the_verdicts(model, data, tmp_path, monkeypatch):
     groups = {f"group:{group.name}": group.paths for group in ltood.discover(model, [data.test, data.new]).groups}
     assert len(groups) >= 2 and groups.items() <= piles.items()
     assert sum(len(paths) for key, paths in piles.items() if key not in ("teach:", "marked:")) == 64
+
+
+def test_the_scoring_options_outlast_a_new_class(model, data, tmp_path):
+    (taxonomy := tmp_path / "kinds.csv").write_text("label,kind\n" + "".join(f"{name},disc\n" for name in toy.SIZES))
+    options = {"only": "red,blue", "taxonomy": taxonomy, "group_by": "folder"}
+    with opened(model, [data.test, data.new], tmp_path / "labels.csv", **options) as review:
+        assert len({row["p_value"] for row in review.seen().verdicts.rows if "/red/" in row["path"]}) == 1
+        assert detail(review, number(review, "red/100.png")).note.startswith("label: red; group: ")
+        assert review.seen().claim(number(review, "green/100.png"), "")[:2] == (None, "green")
+        review.act("label", [number(review, f"purple/{k}.png") for k in range(8)], "", "purple")
+        review.teach()
+        review.background.wait()
+        assert {pile.name for pile, _ in review.piles() if pile.kind == "class"} == {"red", "blue", "purple"}
 
 
 def test_decisions_are_a_label_table_that_survives_a_restart_and_an_editor(model, tmp_path):

@@ -54,6 +54,15 @@ def verdicts(out, inbox):
     return sorted((os.path.relpath(row["path"], inbox), row["label"] or row["status"]) for row in read_rows(out))
 
 
+def test_marked_images_are_sorted_for_review(model, inbox, tmp_path):
+    options = ltood.Options(keep=1, max_error=0.001, pass_class="red")
+    with watching(model, inbox, tmp_path / "rows.csv", options, sort_into=tmp_path / "sorted") as row_of:
+        for name in ("red", "blue"):
+            toy.picture(name).save(inbox / f"{name}.png")
+            row_of(f"{name}.png", review=name == "red")
+    assert {(one.parent.name, one.stem) for one in tmp_path.glob("sorted/*/*")} == {("review", "red"), ("blue", "blue")}
+
+
 @pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
 def test_each_picture_gets_one_row(model, inbox, tmp_path, name):
     out, odd = tmp_path / name, os.fsdecode(b"caf\xe9.png")

@@ -17,6 +17,7 @@ from ltood.data.tables import FORMULA_ERROR, clean_name
 from ltood.errors import LtoodError
 from ltood.inference.model import Model
 from ltood.inference.scoring import Scoring
+from ltood.inference.specimens import GroupOf, groups_in
 from ltood.inference.verdicts import Options
 from ltood.storage.outputs import claimed
 from ltood.workflows.changes import Changes, changes
@@ -43,10 +44,11 @@ def reviewing(
     """Check all that is quick to check, then score the images in the background."""
     if out.suffix.lower() != ".csv":
         raise LtoodError(f"the labels are written as CSV; give --out a name that ends in .csv, not {out.name}")
-    Scoring(model, options)
+    group_of = None if options.group_by is None else groups_in(options.group_by, images)
+    Scoring(model, options, group_of=group_of)
     model.calibration.warn_if_short(options.keep)
     with claimed({LABELS: out}, [*images, data, *vars(options).values()], False):
-        review = Review(model, ImageFiles(images), Decisions(out), options, data)
+        review = Review(model, ImageFiles(images), Decisions(out), options, data, group_of)
         try:
             yield review
         finally:
@@ -57,12 +59,19 @@ class Review:
     """Callers on several threads hold `lock` while they read or change the decisions."""
 
     def __init__(
-        self, model: Model, files: ImageFiles, decisions: Decisions, options: Options, data: Path | None
+        self,
+        model: Model,
+        files: ImageFiles,
+        decisions: Decisions,
+        options: Options,
+        data: Path | None,
+        group_of: GroupOf | None,
     ) -> None:
         self.first_model, self.options, self.data = model, options, data
         self.ledger, self.lock, self.background = Ledger(decisions), threading.RLock(), Background()
         self.ledger.enrol(files)
         self.given = len(self.ledger.paths)  # the suspects come after these
+        self._groups = {path: group_of(path) for path in self.ledger.paths} if group_of else {}
         self._data_labels = {one.path: one.label for one in read_labelled(data)} if data else {}
         self._suspects: list[Pile] = []
         self.view: View | None = None  # until the images are scored
@@ -159,7 +168,9 @@ class Review:
             self.ledger.decisions.record_teaching(self.first_model.fingerprint(), folder_of(model))
 
     def _sort_by(self, model: Model, lesson: Changes | None = None) -> None:
-        verdicts = verdicts_on(model, self.ledger.paths, self.options)
+        options = teaching.options_for(model, self.first_model, self.options)
+        group_of = (lambda path: self._groups.get(path, "")) if self._groups else None  # suspects stand alone
+        verdicts = verdicts_on(model, self.ledger.paths, options, group_of)
         piles = [*self._suspects, *piles_of(model, verdicts, self.given, self.options.keep)]
         if not teaching.obstacle(model):
             piles.insert(

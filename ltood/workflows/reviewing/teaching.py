@@ -1,11 +1,16 @@
 """A new model from an old one and the decisions so far."""
 
 import os
-from itertools import count
+from dataclasses import replace
+from itertools import compress, count
 
+from ltood import events
 from ltood.data.selection import selecting
 from ltood.errors import LtoodError
 from ltood.inference.model import Model
+from ltood.inference.restriction import allowed_classes
+from ltood.inference.taxonomy import read_taxonomy
+from ltood.inference.verdicts import Options
 from ltood.workflows.edit import edit
 from ltood.workflows.reviewing.decisions import Decisions
 from ltood.workflows.running import folder_of
@@ -18,6 +23,20 @@ def obstacle(model: Model) -> str | None:
     if not model.predictors[0].trunk.gives_features:
         return "This model stores no features, so it cannot be taught. Train a new one with the labels."
     return None
+
+
+def options_for(taught: Model, first: Model, options: Options) -> Options:
+    """A class that was taught can occur, and need not be in the taxonomy."""
+    if options.only is not None:
+        excluded = set(compress(first.classes, ~allowed_classes(options.only, first.classes)))
+        options = replace(options, only=[name for name in taught.classes if name not in excluded])
+    try:
+        if options.taxonomy is not None:
+            read_taxonomy(options.taxonomy, taught.classes)
+    except LtoodError as error:
+        events.warn(f"Going on without --taxonomy: {error}.")
+        return replace(options, taxonomy=None)
+    return options
 
 
 def discarded_training_images(model: Model, decisions: Decisions) -> list[str]:

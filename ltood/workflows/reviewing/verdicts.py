@@ -7,8 +7,9 @@ import numpy as np
 
 from ltood import events
 from ltood.inference.model import Model
-from ltood.inference.scoring import Judged, Scoring
-from ltood.inference.verdicts import Options, columns_for, to_row
+from ltood.inference.scoring import Scoring
+from ltood.inference.specimens import GroupOf
+from ltood.inference.verdicts import Judged, Options, columns_for, to_row
 from ltood.storage.results import Row
 
 GUESSES = 5
@@ -33,9 +34,9 @@ class Verdicts:
         return among[np.argsort(-similarities[among], kind="stable")]
 
 
-def verdicts_on(model: Model, paths: Sequence[str], options: Options) -> Verdicts:
+def verdicts_on(model: Model, paths: Sequence[str], options: Options, group_of: GroupOf | None = None) -> Verdicts:
     options = replace(options, top=max(2, options.top))
-    scoring, columns = Scoring(model, options, cached=True, label_all=True), columns_for(options)
+    scoring, columns = Scoring(model, options, cached=True, label_all=True, group_of=group_of), columns_for(options)
     guesses = np.zeros((len(paths), min(GUESSES, len(model.classes))), np.int64)
     chances = np.zeros(guesses.shape, np.float32)
     features = np.zeros((len(paths), model.predictors[0].branches.main.width), np.float32)

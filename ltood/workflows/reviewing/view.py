@@ -37,7 +37,8 @@ class View:
         row = self.verdicts.rows[image]
         if row["status"] == "known":
             return Claim(row["label"], row["label_2"], row["confidence"])
-        return Claim(None, row["label"])
+        excluded = row["p_value"] == 0  # by --only, so its label is merely the nearest allowed one
+        return Claim(None, self.model.classes[self.verdicts.guesses[image, 0]] if excluded else row["label"])
 
     def examples_of(self, label: str | None) -> list[int]:
         """Training images from all through the class's list, since neighbours in it often show one specimen."""
