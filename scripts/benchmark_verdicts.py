@@ -1,6 +1,6 @@
 """The figures in docs/verdicts.md: --max-error, --pass, --taxonomy, --only, --group-by, counts, discover, heat maps.
 
-    python scripts/benchmark_verdicts.py DATA MODEL [--pass CLASS] [--backgrounds DIR]
+    python scripts/benchmark_verdicts.py DATA MODEL [--pass CLASS] [--backgrounds DIR...]
 
 DATA holds test/ and ood/. With a taxonomy.csv or a test.csv with groups, those options are measured too.
 """
@@ -102,19 +102,20 @@ def discovery(model: Model, truths: dict[str, str], new: list[str]) -> None:
 
 
 def heat_maps(model: Model, objects: list[str], backgrounds: list[str]) -> None:
-    """Each test image is shrunk to half the side and pasted at random. The label is the model's own."""
+    """Each test image is shrunk to half the side and pasted at random on a background."""
     rng, maps, outcomes = np.random.default_rng(0), HeatMaps(model), []
     for path, background in zip(rng.choice(objects, PASTED, replace=False), rng.choice(backgrounds, PASTED)):
         scene, thing = Image.open(background).convert("RGB").resize((SIDE, SIDE)), Image.open(path)
         thing.thumbnail((SIDE // 2, SIDE // 2))
         left, top = (int(rng.integers(SIDE - side + 1)) for side in thing.size)
         scene.paste(thing, (left, top))
-        label = model.score(scene, keep=1)[0].label
-        y, x = divmod(int(maps.of(scene, label).argmax()), SIDE)
-        on_it = 0 <= x - left < thing.width and 0 <= y - top < thing.height
-        outcomes.append((on_it, thing.width * thing.height / SIDE**2, label == Path(path).parent.name))
-    print_header("heat map", "peak on the object", "by chance", "labelled rightly")
-    print_row([f"{PASTED} scenes", *np.mean(outcomes, 0)])
+        given, true = model.score(scene, keep=1)[0].label, Path(path).parent.name
+        peaks = {label: divmod(int(maps.of(scene, label).argmax()), SIDE) for label in {given, true}}
+        on_it = {label: 0 <= x - left < thing.width and 0 <= y - top < thing.height for label, (y, x) in peaks.items()}
+        outcomes.append((given == true, on_it[given], on_it[true], thing.width * thing.height / SIDE**2))
+    table = np.array(outcomes)
+    print_header("heat map", "labelled rightly", "peak on the object", "for the true label", "by chance", "when right")
+    print_row([f"{PASTED} scenes", *table.mean(0), table[table[:, 0] > 0, 1].mean()])
 
 
 def main() -> None:
@@ -122,7 +123,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("model", type=Path)
     parser.add_argument("--pass", dest="passed", help="a class for which to measure the escape rate")
-    parser.add_argument("--backgrounds", type=Path, help="images to paste the test images on, to measure heat maps")
+    parser.add_argument("--backgrounds", type=Path, nargs="+", default=[], help="folders to paste test images on")
     args = parser.parse_args()
     model, test = ltood.load(args.model), args.data / "test"
     truths = {one.path: one.label for one in read_labelled(test)}
@@ -133,8 +134,8 @@ def main() -> None:
     half_of_the_classes(model, truths, test)
     counts(model, truths, new := list(ImageFiles([args.data / "ood"])))
     discovery(model, truths, new)
-    if args.backgrounds:
-        heat_maps(model, list(truths), list(ImageFiles([args.backgrounds])))
+    for folder in args.backgrounds:
+        heat_maps(model, list(truths), list(ImageFiles([folder])))
     if (args.data / "taxonomy.csv").exists():
         names(model, args.data)
     if (args.data / "test.csv").exists():

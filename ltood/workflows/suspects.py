@@ -137,5 +137,5 @@ def _not_believed(labels: Tensor, guesses: Tensor) -> Tensor:
     right, guessed = (rows.bincount(minlength=len(counts)) for rows in (labels[guesses == labels], guesses))
     reliable = right + 1 >= BELIEVED * (torch.maximum(counts, guessed) + 1)
     _, pairs, sizes = (labels * len(counts) + guesses).unique(return_inverse=True, return_counts=True)
-    exception = sizes[pairs] - 1 <= (1 - BELIEVED) * (counts[labels] - 1)
+    exception = sizes[pairs] <= ((1 - BELIEVED) * counts[labels]).clamp_min(2)
     return torch.where(reliable[guesses], torch.where(exception, -1, labels), guesses)
