@@ -1,8 +1,10 @@
 """ltood beside a baseline, in the same run. It uses a GPU if there is one.
 
-    python scripts/benchmark_speed.py DATA [--only score decode start train commands finetune pascl]
+    python scripts/benchmark_speed.py DATA [--only cpu score decode start train commands finetune pascl]
 
 DATA holds train/ and test/, outliers/ for the pascl row, and optionally photos/, large ones for the decode rows.
+The part `cpu` needs the peer extra. It times scoring against OpenVINO and timm, and where the CPU has AVX-512, again
+with AVX2 alone. Its models train on a few images, so by itself it is quick.
 """
 
 import argparse
@@ -12,13 +14,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import islice
+from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import openvino_baseline
 import timm_baseline
-from common import print_header, print_row, run_ltood, seconds
+import torch
+from common import by_class, print_header, print_row, run_ltood, seconds, write_labels
 from PIL import Image
 
 import ltood
@@ -27,9 +34,11 @@ from ltood.data.files import ImageFiles
 from ltood.data.images import read_image
 from ltood.data.labelled import read_labelled
 from ltood.data.resizing import to_square
+from ltood.system.device import Hardware
 
 CORES = os.cpu_count() or 1
 ON_GPU = timm_baseline.DEVICE == "cuda"
+AVX2_ALONE = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 
 def compare(work: str, baseline: float, ours: float, unit: str = "s") -> None:
@@ -56,6 +65,46 @@ def photos(sources: Iterable[str], folder: Path, grain: int) -> list[str]:
 
 def grainy_photos(data: Path, folder: Path) -> list[str]:
     return photos(islice(ImageFiles([data / "test"]), 4), folder, grain=6)
+
+
+def cpu(data: Path, folder: Path) -> None:
+    classes = sorted(by_class(data / "train", np.random.default_rng(0)).values(), key=len)[-8:]
+    few = write_labels(folder / "few.csv", [example for examples in classes for example in examples[:8]])
+    brief = {"image_size": 112, "tuned_blocks": 9, "tuning_steps": 1, "flip": False, "turn": False}
+    for recipe, settings in (("fast", {}), ("auto", brief)):
+        ltood.train(few, folder / recipe, recipe=recipe, settings=settings | {"steps": 20}, device="cpu")
+    files = list(ImageFiles([data / "test"]))
+    paths = files[:: max(1, len(files) // 64)][:64]
+    wider = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    for limits in ({}, AVX2_ALONE)[: 1 + wider]:  # each in a new process, since libraries read these as they load
+        with (
+            patch.dict(os.environ, limits, CUDA_VISIBLE_DEVICES=""),
+            ProcessPoolExecutor(1, get_context("spawn")) as process,
+        ):
+            process.submit(score_on_cpu, folder, paths, with_openvino=not limits).result()
+    cold_start(folder / "fast", paths[0])
+
+
+def score_on_cpu(folder: Path, paths: list[str], with_openvino: bool) -> None:
+    network, models = timm_baseline.create(100), {name: ltood.load(folder / name) for name in ("fast", "auto")}
+    runs: dict[str, Callable[[list[str]], object]] = {name: model.score for name, model in models.items()}
+    runs |= {f"timm {workers}": partial(timm_baseline.classify, network, workers=workers) for workers in (0, 1)}
+    if with_openvino:
+        compiled = openvino_baseline.export(network, torch.get_num_threads())
+        runs["openvino"] = partial(openvino_baseline.classify, compiled)
+    for run in runs.values():
+        run(paths[:8])
+    # In turns, so that a busy moment does not fall on one of them alone.
+    rounds = [{name: seconds(partial(run, paths)) for name, run in runs.items()} for _ in range(2)]
+    taken = {name: 1000 * min(one[name] for one in rounds) / len(paths) for name in runs}
+    bf16 = Hardware(torch.device("cpu")).dtype == torch.bfloat16
+    where = f"{torch.backends.cpu.get_cpu_capability()} {'with' if bf16 else 'without'} bf16"
+    if with_openvino:
+        work = f"{where}: fast, against OpenVINO in {openvino_baseline.precision(compiled)}"
+        compare(work, taken["openvino"], taken["fast"], "ms")
+    for name, model in models.items():
+        work = f"{where}: {name} at {model.predictors[0].config.image_size} px, against the timm loop at 224 px"
+        compare(work, min(taken["timm 0"], taken["timm 1"]), taken[name], "ms")
 
 
 def score(data: Path, folder: Path) -> None:
@@ -86,8 +135,12 @@ def start(data: Path, folder: Path) -> None:
     torch_import, image = best(lambda: python("-c", "import torch")), next(iter(ImageFiles([data / "test"])))
     compare("--help, against import torch", torch_import, best(lambda: run_ltood("--help")))
     compare("a usage error, against import torch", torch_import, best(lambda: run_ltood("score", status=2)))
+    cold_start(folder / "model", image)
+
+
+def cold_start(model: Path, image: str) -> None:
     baseline = best(lambda: python(timm_baseline.__file__, image))
-    compare("one image from a cold start", baseline, best(lambda: run_ltood("score", folder / "model", image)))
+    compare("one image from a cold start", baseline, best(lambda: run_ltood("score", model, image)))
 
 
 def train(data: Path, folder: Path) -> None:
@@ -155,7 +208,7 @@ def pascl(data: Path, folder: Path) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (score, decode, start, train, commands, finetune, pascl)}
+PARTS = {part.__name__: part for part in (cpu, score, decode, start, train, commands, finetune, pascl)}
 
 
 def main() -> None:
@@ -164,7 +217,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS)[: None if ON_GPU else -2])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        ltood.train(args.data / "train", Path(name, "model"), recipe="fast")
+        if args.only != ["cpu"]:
+            ltood.train(args.data / "train", Path(name, "model"), recipe="fast")
         print_header("work", "baseline", "ltood", "gain")
         for part in args.only:
             PARTS[part](args.data, Path(name))

@@ -21,6 +21,7 @@ from ltood.data.store import Inputs
 from ltood.errors import UnreadableImage
 from ltood.network.backbone import Backbone, create_backbone
 from ltood.network.lean_vit import LeanVit, plain_vit_shape
+from ltood.network.linear import Int8Linear, works
 from ltood.network.trunk import Encoded, Keep, Trunk
 from ltood.system import distributed
 from ltood.system.device import Hardware, use_one_thread, worker_count
@@ -107,7 +108,7 @@ class FeatureTrunk(Trunk):
     @cached_property
     def _dtype(self) -> torch.dtype:
         measured = self.config.backbone.partition(".")[0] in INT8_BACKBONES and self.config.weights == "pretrained"
-        quantised = measured and self.vit and Hardware(self.device).int8_pays
+        quantised = measured and self.vit and Hardware(self.device).int8_pays and works(Int8Linear)
         return torch.int8 if quantised else Hardware(self.device).dtype
 
     @cached_property

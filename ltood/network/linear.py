@@ -1,6 +1,10 @@
-"""Linear layers for inference, each on the kernel that is fastest for its number format."""
+"""Linear layers for inference, each on the kernel that is fastest for its number format.
+
+Two of the kernels are private to torch, so any release may change them. Each is used only if it `works`.
+"""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -17,10 +21,26 @@ def linear(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Layer:
     if dtype == torch.int8:
         return Int8Linear(weight, bias)
     weight, bias = weight.to(dtype).contiguous(), bias.to(dtype)
-    if dtype == torch.float32 and Hardware(weight.device).x86:
-        # oneDNN, where torch would use MKL, which is up to twice as slow on AMD processors.
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    if dtype == torch.float32 and Hardware(weight.device).x86 and works(onednn_linear):
+        return onednn_linear(weight, bias)
     return lambda x: F.linear(x.to(dtype), weight, bias)
+
+
+@cache
+def works(kernel: Callable[[Tensor, Tensor], Layer]) -> bool:
+    """Whether it runs on this CPU with this torch, and agrees with the public operator."""
+    noise = torch.Generator().manual_seed(0)
+    x, weight, bias = (torch.randn(shape, generator=noise) for shape in ((2, 9, 64), (32, 64), (32,)))
+    expected = F.linear(x, weight, bias)
+    try:
+        return bool((kernel(weight, bias)(x) - expected).norm() < 0.03 * expected.norm())
+    except Exception:  # a private operator promises nothing about how it fails
+        return False
+
+
+def onednn_linear(weight: Tensor, bias: Tensor) -> Layer:
+    """In fp32, where torch would use MKL, which is up to twice as slow on AMD processors."""
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 class Int8Linear:

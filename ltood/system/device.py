@@ -77,7 +77,8 @@ class Hardware:
         if self.gpu:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            native = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+            wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+            native = wide and torch.cpu.get_capabilities().get("avx512_bf16", False)
         return torch.bfloat16 if native and not _fp32_only() else torch.float32
 
     @property

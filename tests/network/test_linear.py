@@ -5,7 +5,7 @@ import toy
 
 import ltood
 from ltood.network import feature_trunk
-from ltood.network.linear import Int8Linear
+from ltood.network.linear import Int8Linear, onednn_linear, works
 from ltood.system.device import Hardware
 
 pytestmark = pytest.mark.skipif(not Hardware(torch.device("cpu")).x86, reason="int8 runs on x86 only")
@@ -45,3 +45,25 @@ def test_int8_is_used_only_where_it_pays_and_is_measured(model_folder, data, mon
     assert torch.equal(features("random"), exact)
     monkeypatch.setenv("LTOOD_FP32", "1")
     assert torch.equal(features(), exact)
+
+
+def removed(*arguments):
+    raise AttributeError("no such operator")
+
+
+@pytest.mark.parametrize("changed", [removed, lambda x, *rest: torch.zeros(*x.shape[:2], 32)])
+def test_public_operators_take_over_from_private_ones_that_changed(changed, model_folder, monkeypatch, request):
+    def features():
+        own = ltood.load(model_folder).predictors[0].trunk
+        own.config = own.config.changed(weights="pretrained")
+        return torch.tensor(next(own.encode([toy.picture("red")])).output)
+
+    monkeypatch.setattr(Hardware, "dtype", torch.float32)
+    exact = features()
+    assert works(onednn_linear) and works(Int8Linear)
+    works.cache_clear()
+    request.addfinalizer(works.cache_clear)
+    monkeypatch.setattr(feature_trunk, "INT8_BACKBONES", (toy.BACKBONE["backbone"],))
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", changed)
+    monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", changed)
+    assert torch.allclose(features(), exact, atol=1e-4)
