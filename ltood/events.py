@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
 
-T = TypeVar("T")
 SECONDS_TO_ESTIMATE = 8
 
 
@@ -47,7 +45,7 @@ def warn(text: str) -> None:
     _listener.get()(Note(text, warning=True))
 
 
-def track(items: Iterable[T], task: str, total: int | None, done: int = 0) -> Iterator[T]:
+def track[T](items: Iterable[T], task: str, total: int | None, done: int = 0) -> Iterator[T]:
     """Yield `items`, reporting each one as progress on `task`."""
     listener = _listener.get()
     listener(Progress(task, done, total))

@@ -21,7 +21,7 @@ def import_openvino() -> Any:
 
 def export(network: Any, cores: int) -> Any:
     openvino, example = import_openvino(), torch.zeros(1, 3, 224, 224)
-    model = openvino.convert_model(copy.deepcopy(network).cpu().eval(), example_input=example, input=example.shape)
+    model = openvino.convert_model(torch.export.export(copy.deepcopy(network).cpu().eval(), (example,)))
     return openvino.compile_model(model, "CPU", {"NUM_STREAMS": cores, "INFERENCE_NUM_THREADS": cores})
 
 

@@ -6,7 +6,7 @@ from dataclasses import fields
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -43,7 +43,6 @@ from ltood.version import VERSION
 MODEL_KEYS = {name: name for name in ("classes", "unreadable", "run", "vote", "jointly_calibrated")}
 MODEL_KEYS |= {"softening": "temperature"}
 RECORD_KEYS = ("recipe", "seed", "class_sizes", "levels", "optimism")
-M = TypeVar("M", bound=torch.nn.Module)
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -133,7 +132,7 @@ def _load_member(
     trunk = kind(config, device, state, entry["vit"] and VitShape(*entry["vit"]), Decoding.from_json(entry["decoding"]))
     weights = migrated_weights(weights)
 
-    def filled(module: M, name: str) -> M:
+    def filled[M: torch.nn.Module](module: M, name: str) -> M:
         fill(module, under(name, weights))
         return module.to(device).eval()
 

@@ -4,13 +4,10 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 @contextmanager
-def spooled(items: Iterable[T]) -> Iterator[Iterator[T]]:
+def spooled[T](items: Iterable[T]) -> Iterator[Iterator[T]]:
     """Take all of `items` on entry, and give them back from a temporary file that has no name."""
     with tempfile.TemporaryFile() as file:
         count = 0

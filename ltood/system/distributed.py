@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,9 +15,6 @@ from torch import Tensor, nn
 from ltood.system.cores import usable_cores
 from ltood.system.device import Hardware
 from ltood.system.launch import one_of_several
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def join(device: torch.device) -> None:
@@ -45,7 +42,7 @@ def is_writer() -> bool:
     return rank() == 0
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's `value`. No process passes this call before all have reached it."""
     values: list[Any] = [value] * size()
     if size() > 1:
@@ -53,7 +50,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def spread(work: Callable[[Iterable[T]], Iterator[R]], items: Iterable[T]) -> Iterator[R]:
+def spread[T, R](work: Callable[[Iterable[T]], Iterator[R]], items: Iterable[T]) -> Iterator[R]:
     """Each process works on its own share of `items`, and all of them get every result, in order."""
     if size() == 1:
         yield from work(items)

@@ -8,21 +8,19 @@ from contextlib import suppress
 from contextvars import copy_context
 from itertools import chain, islice
 from queue import Empty, Queue
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
-R = TypeVar("R")
 READ_AHEAD = 16
 PAUSE_SECONDS = 0.001
 
 
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def batched[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     source = iter(items)
     while batch := list(islice(source, size)):
         yield batch
 
 
-def threaded_map(
+def threaded_map[T, R](
     work: Callable[[T], R], items: Iterable[T], workers: int, initializer: Callable[[], None] | None = None
 ) -> Generator[R, None, None]:
     """`map` on threads, a few items ahead of the reader. Threads need no shared memory, unlike processes."""
@@ -46,7 +44,7 @@ def start_thread(work: Callable[[], None]) -> threading.Thread:
     return thread
 
 
-def bursts(items: Iterable[T]) -> Generator[Iterator[T], None, None]:
+def bursts[T](items: Iterable[T]) -> Generator[Iterator[T], None, None]:
     """`items` in stretches that end wherever their source pauses, so that no item waits for a later one.
 
     The source is read on a thread. The first stretches are short, so that the first results come early.
