@@ -49,7 +49,7 @@ class TiffPicture:
             return cls(page, is_first)
         if join_channels and page.samplesperpixel == 1 and (tiff.is_imagej or tiff.is_ome or tiff.is_shaped):
             series = tiff.series[0]
-            if (channels := series.sizes.get("channel", 1)) > 3:
+            if (channels := _channels(series)) > 3:
                 raise _too_many_channels(channels)
             if channels > 1:
                 planes = series.size // page.size // channels
@@ -70,7 +70,7 @@ class TiffPicture:
         page, series = self.page, self.composite
         if series is not None:
             step = int(np.prod(series.shape[series.axes.index("C") + 1 :])) // page.size
-            pages = [step * channel for channel in range(series.sizes["channel"])]
+            pages = [step * channel for channel in range(_channels(series))]
             if series.is_truncated:  # the later planes follow the first, with no pages of their own
                 return np.moveaxis(series.asarray(maxworkers=1).reshape(-1, *page.shape)[pages], 0, -1)
             return np.dstack([series.asarray(key=number, maxworkers=1) for number in pages])
@@ -94,6 +94,10 @@ def _main_page(tiff: Any) -> tuple[Any, bool]:
         raise UnreadableImage(RAW_FILE)
     full = [page for page in others if first.is_reduced and not page.is_reduced]
     return (full[0], False) if full else (first, True)
+
+
+def _channels(series: Any) -> int:
+    return int(dict(zip(series.axes, series.shape)).get("C", 1))
 
 
 def _too_many_channels(count: int) -> UnreadableImage:

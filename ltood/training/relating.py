@@ -40,7 +40,9 @@ def related(
     A backbone draws the images that it was `tuned_on` together, so they do not set the scale. With `apart`, the new
     images are meant to be independent of the others, and join their groups only if they plainly are not.
     """
-    groups = np.array([one.group for one in images.examples], object)
+    # A copy belongs to its original's group. In a series of its own, it would chain that group to others.
+    given = {digest: one.group for digest, one in zip(images.digests, images.examples) if one.group}
+    groups = np.array([one.group or given.get(key, "") for key, one in zip(images.digests, images.examples)], object)
     new = np.ones(len(images), bool) if new is None else new
     rows, earlier = np.flatnonzero(new & (groups == "")), np.flatnonzero(~new | (groups != ""))
     if not len(rows):

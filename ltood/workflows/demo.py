@@ -16,7 +16,7 @@ TRAINING_IMAGES = {0: 130, 1: 110, 2: 60, 3: 30, 4: 15, 5: 8}
 TEST_IMAGES = 45
 OUTLIERS, UNKNOWN = (8, 9), (6, 7)
 RECIPE = "scratch"
-SETTINGS = {"backbone": "resnet10t", "image_size": 16, "epochs": 25, "batch_size": 32, "holdout": 0.3}
+SETTINGS = {"backbone": "resnet10t", "image_size": 16, "epochs": 14, "batch_size": 32, "holdout": 0.3}
 SETTINGS |= {"flip": False, "cutout": 0, "jitter": 0.2, "greyscale": 0}
 MARKER = ".ltood-demo"
 

@@ -25,7 +25,7 @@ def test_a_moved_model_scores_alike_without_its_images_or_pickle(own_data, data,
     assert {file.suffix for file in moved.iterdir()} == {".json", ".safetensors", ".faiss"}
 
 
-@pytest.mark.parametrize(("version", "name"), [(1, "frozen"), (1, "pascl"), (2, "frozen")])
+@pytest.mark.parametrize(("version", "name"), [(1, "frozen"), (1, "pascl"), (2, "frozen"), (3, "tuned")])
 def test_released_formats_still_open(version, name, monkeypatch):
     monkeypatch.setenv("LTOOD_FP32", "1")
     folder = SAVED / f"format-{version}"

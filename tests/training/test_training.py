@@ -140,7 +140,10 @@ def test_two_classes_and_a_last_batch_of_one(tmp_path):
     model = ltood.train(
         folder, tmp_path / "model", settings=toy.FROZEN | {"batch_size": 4, "score": "knn", "neighbours": 50}
     )
-    assert [one.label for one in model.score([toy.picture("red", 9), toy.picture("blue", 9)])] == ["red", "blue"]
+    new = [toy.picture(name, 9) for name in ("red", "blue", "green")]
+    assert [one.label for one in model.score(new[:2], keep=1)] == ["red", "blue"]
+    usual = ltood.index(model, settings={"score": "plda"})
+    assert [one.label for one in usual.score(new)] == ["red", "blue", None]
 
 
 def test_copies_and_groups_stay_on_one_side(own_data, tmp_path):
