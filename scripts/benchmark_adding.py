@@ -18,7 +18,7 @@ import ltood
 def junk(rng: np.random.Generator) -> list[np.ndarray]:
     """Flat colours, noise, and ramps."""
     flat = [np.full((96, 96, 3), colour) for colour in rng.integers(256, size=(20, 3))]
-    ramps = [np.linspace(*rng.integers(256, size=(2, 96, 3))[:, :1].repeat(96, 1), 96) for _ in range(20)]
+    ramps = [np.linspace(first[0], last[0], 96) for first, last in zip(flat, flat[::-1])]
     return [image.astype(np.uint8) for image in (*flat, *rng.integers(256, size=(20, 96, 96, 3)), *ramps)]
 
 

@@ -3,7 +3,8 @@
     python scripts/benchmark_gpu.py ROOT [PIECE...] [--rehearse]
 
 ROOT holds the seven data sets of docs/results.md. A piece is a list of the other scripts' commands, which share the
-card; only `speed` has it alone. --rehearse runs one command of each piece with a tiny network, to try it on a CPU.
+card; a piece of one command has it alone.
+--rehearse runs one command of each piece with a tiny network, to try it on a CPU.
 """
 
 import argparse
@@ -20,6 +21,7 @@ CIFAR = f"{ONE} cifar10-lt --outliers cifar10-lt/outliers"
 PASCL = f"{CIFAR} --recipe pascl"
 PIECES = {
     "speed": ["benchmark_gpu_speed.py caltech-lt"],
+    "epoch": ["benchmark_gpu_speed.py cifar10-lt --only pascl"],
     "pascl": [f"{PASCL} --variant= --variant classifier=main"],
     "fast": [*(f"benchmark.py {name}" for name in SETS), "benchmark_small.py blood fish caltech-lt"],
     "cpu-auto": [
@@ -65,7 +67,7 @@ def run(command: str, root: Path, threads: int) -> bool:
 
 
 def rehearsal(commands: list[str]) -> list[str]:
-    return [f"{commands[0]} {'--rehearse' if commands == PIECES['speed'] else TINY}"]
+    return [f"{commands[0]} {'--rehearse' if 'speed' in commands[0] else TINY}"]
 
 
 def main() -> None:
@@ -73,7 +75,7 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("pieces", nargs="*", help=", ".join(PIECES))
     parser.add_argument("--rehearse", action="store_true")
-    args, passed = parser.parse_args(), []
+    args, passed = parser.parse_args(), list[bool]()
     for piece in args.pieces or PIECES:
         commands = rehearsal(PIECES[piece]) if args.rehearse else PIECES[piece]
         workers = min(AT_ONCE, len(commands))

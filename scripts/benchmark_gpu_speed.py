@@ -1,12 +1,13 @@
 """ltood on a GPU beside plain timm loops. Run it alone on the card.
 
-    python scripts/benchmark_gpu_speed.py DATA [--only score finetune small_card faiss] [--rehearse]
+    python scripts/benchmark_gpu_speed.py DATA [--only score finetune small_card faiss pascl] [--rehearse]
 
-DATA holds train/ and test/. --rehearse makes every part tiny, to try the script on a CPU.
+DATA holds train/ and test/, and outliers/ for pascl. --rehearse makes every part tiny, to try the script on a CPU.
 """
 
 import argparse
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -14,14 +15,16 @@ from unittest import mock
 import numpy as np
 import timm_baseline
 import torch
-from benchmark_speed import CORES, best, compare, grainy_photos
+from benchmark_speed import best, compare, grainy_photos
 from common import print_header, print_row, seconds, write_labels
 
 import ltood
 from ltood.data.files import ImageFiles
 from ltood.data.labelled import read_labelled
 from ltood.gate.search import FaissSearch, faiss_has_gpu
+from ltood.system.cores import usable_cores
 
+CORES = usable_cores()
 SMALL_CARD = 3.3 * 2**30  # what is left of 4 GB beside CUDA's own needs
 
 
@@ -63,6 +66,20 @@ def small_card(args: argparse.Namespace, folder: Path) -> None:
     print_row(["finetune for 100 steps: accuracy in bf16, and in fp16 on 4 GB", usual, accuracy, peak])
 
 
+def pascl(args: argparse.Namespace, folder: Path) -> None:
+    stamps: list[float] = []
+
+    def stamp(event: ltood.events.Progress | ltood.events.Note) -> None:
+        if isinstance(event, ltood.events.Progress) and event.task == "Stage 1":
+            stamps.append(time.perf_counter())
+
+    settings = {"epochs": 20, "aux_epochs": 1}
+    ltood.train(
+        args.train, folder / "pascl", recipe="pascl", settings=settings, outliers=args.data / "outliers", progress=stamp
+    )
+    print_row(["an epoch of pascl", "", f"{(stamps[-2] - stamps[len(stamps) // 2]) / 10:.2f} s", ""])
+
+
 def faiss(args: argparse.Namespace, folder: Path) -> None:
     if not faiss_has_gpu():
         return print_row(["FAISS's index", "", "this FAISS cannot use the GPU", ""])
@@ -71,13 +88,13 @@ def faiss(args: argparse.Namespace, folder: Path) -> None:
     compare("4,096 searches among 40,000, against the CPU", best(on_cpu), best(on_gpu))
 
 
-PARTS = {part.__name__: part for part in (score, finetune, small_card, faiss)}
+PARTS = {part.__name__: part for part in (score, finetune, small_card, faiss, pascl)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS)[:-1])
     parser.add_argument("--rehearse", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

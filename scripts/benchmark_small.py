@@ -22,7 +22,7 @@ def measure(data: Path, cut: int, folder: Path) -> list[float]:
     train, test = [], []
     for size in np.geomspace(LARGEST, rng.integers(5, 12), rng.integers(3, 7)).round().astype(int):
         enough = min(size, max(map(len, pool.values())))
-        name = rng.choice([name for name, examples in pool.items() if len(examples) >= enough])
+        name = str(rng.choice([name for name, examples in pool.items() if len(examples) >= enough]))
         train += sorted(pool.pop(name))[:size]  # in file order, so that series stay whole
         test += tests[name]
     model = ltood.train(write_labels(folder / "train.csv", train), folder / "model", recipe="fast", seed=cut)

@@ -1,8 +1,8 @@
-"""ltood beside a baseline, in the same run. It uses a GPU if there is one.
+"""ltood beside a baseline, in the same run. For a GPU, see benchmark_gpu.py.
 
-    python scripts/benchmark_speed.py DATA [--only cpu score decode start train commands finetune pascl]
+    python scripts/benchmark_speed.py DATA [--only cpu score decode start train commands]
 
-DATA holds train/ and test/, outliers/ for the pascl row, and optionally photos/, large ones for the decode rows.
+DATA holds train/ and test/, and optionally photos/, large ones for the decode rows.
 The part `cpu` needs the peer extra. It times scoring against OpenVINO and timm, and where the CPU has AVX-512, again
 with AVX2 alone. Its models train on a few images, so by itself it is quick.
 """
@@ -12,7 +12,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -29,15 +28,11 @@ from common import by_class, print_header, print_row, run_ltood, seconds, write_
 from PIL import Image
 
 import ltood
-from ltood import events
 from ltood.data.files import ImageFiles
 from ltood.data.images import read_image
-from ltood.data.labelled import read_labelled
 from ltood.data.resizing import to_square
 from ltood.system.device import Hardware
 
-CORES = os.cpu_count() or 1
-ON_GPU = timm_baseline.DEVICE == "cuda"
 AVX2_ALONE = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 
@@ -111,9 +106,7 @@ def score(data: Path, folder: Path) -> None:
     model, network = ltood.load(folder / "model"), timm_baseline.create(100)
     small, large = list(ImageFiles([data / "test"]))[:128], grainy_photos(data, folder) * 8
     for name, paths in (("test images", small), ("12-megapixel JPEGs", large)):
-        paths *= 20 if ON_GPU else 1
-        options = (CORES // 2, CORES) if ON_GPU else (0, 1)
-        baseline = min(seconds(partial(timm_baseline.classify, network, paths, workers)) for workers in options)
+        baseline = min(seconds(partial(timm_baseline.classify, network, paths, workers)) for workers in (0, 1))
         ours = best(partial(model.score, paths), 2)
         compare(f"score {name}, per image", 1000 * baseline / len(paths), 1000 * ours / len(paths), "ms")
 
@@ -179,42 +172,13 @@ def commands(data: Path, folder: Path) -> None:
         print_row([words[0] + " --deep" * ("--deep" in words), "", f"{taken:.1f} s", f"{memory:.0f} MB"])
 
 
-def finetune(data: Path, folder: Path) -> None:
-    examples, epochs = read_labelled(data / "train"), 10 if ON_GPU else 1
-    labels = np.unique([one.label for one in examples], return_inverse=True)[1].tolist()
-    baseline = seconds(lambda: timm_baseline.finetune([one.path for one in examples], labels, epochs, 96, CORES))
-    ours = seconds(
-        lambda: ltood.train(data / "train", folder / "tuned", recipe="finetune", settings={"epochs": epochs})
-    )
-    compare(f"finetune for {epochs} epochs, end to end", baseline, ours)
-
-
-def pascl(data: Path, folder: Path) -> None:
-    stamps: list[float] = []
-
-    def stamp(event: events.Progress | events.Note) -> None:
-        if isinstance(event, events.Progress) and event.task == "Stage 1":
-            stamps.append(time.perf_counter())
-
-    run = partial(ltood.train, data / "train", folder / "pascl", recipe="pascl", outliers=data / "outliers")
-    whole = seconds(lambda: run(progress=stamp))
-    print_row(
-        [
-            "pascl: an epoch, and the whole run",
-            "",
-            f"{(stamps[-1] - stamps[len(stamps) // 2]) / 100:.2f} s",
-            f"{whole:.0f} s",
-        ]
-    )
-
-
-PARTS = {part.__name__: part for part in (cpu, score, decode, start, train, commands, finetune, pascl)}
+PARTS = {part.__name__: part for part in (cpu, score, decode, start, train, commands)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS)[: None if ON_GPU else -2])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         if args.only != ["cpu"]:

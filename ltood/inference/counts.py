@@ -51,7 +51,7 @@ class Census:
         cells = np.unique(np.stack([self.gate.labels, self.gate.groups]), axis=1)
         groups = np.bincount(cells[0], minlength=len(self.expected))
         excess = self._excess(mix)
-        return [self._count(label, max(1, held), excess[label]) for label, held in enumerate(groups)]
+        return [self._count(label, max(1, int(held)), excess[label]) for label, held in enumerate(groups)]
 
     def _excess(self, mix: np.ndarray) -> np.ndarray:
         """By how much each class is overcounted when the held-out images are counted, in this run's numbers."""

@@ -51,6 +51,6 @@ def verdicts_on(model: Model, paths: Sequence[str], options: Options, group_of: 
     stream = noted(events.track(scoring.judge(paths), "Scoring", len(paths)))
     rows = [to_row(judged.result, columns) for judged in scoring.label(stream)]
     readable = chances[:, :1] > 0
-    features -= readable * (features.sum(0) / max(1, readable.sum()))
+    features -= readable * (features.sum(0) / readable.sum().clip(1))
     features /= np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
     return Verdicts(rows, guesses, chances, features)
