@@ -1,8 +1,7 @@
-"""`serve`, `review`, `edit` and the heat map, each beside its baseline. Linux only.
+"""`serve`, `review` and `edit`, each beside its baseline. Linux only.
 
     python scripts/benchmark_serving.py DATA --only request clients flood review
     python scripts/benchmark_serving.py DATA --only edit reviewer
-    python scripts/benchmark_serving.py DATA --only heat --backgrounds FOLDER FOLDER
 
 DATA holds train/ and test/. `flood` and `review` generate their own images, and `review` needs Chromium.
 """
@@ -34,10 +33,9 @@ from PIL import Image
 import ltood
 from ltood.data.files import ImageFiles
 from ltood.data.labelled import read_labelled
-from ltood.inference.heat import HeatMaps
 from ltood.workflows.reviewing.review import reviewing
 
-ROWS = ("request", "clients", "flood", "review", "edit", "reviewer", "heat")
+ROWS = ("request", "clients", "flood", "review", "edit", "reviewer")
 TINY = {"backbone": "test_vit", "weights": "random", "image_size": 32, "steps": 60, "aux_steps": 5, "neck_width": 32}
 DISTINCT = 5000  # pictures in a review; further files repeat them, so that the feature cache shortens the wait
 TINY_CLASSES, CLIENTS, LABELLED = 100, 16, 300
@@ -260,36 +258,14 @@ class Benchmark:
         ]
         print_row([f"Balanced accuracy from {LABELLED} labels", cells[0], f"at random: {cells[1]}"])
 
-    def heat(self) -> None:
-        """A test image, at half the side, is pasted at a random place. Its rectangle counts as the object."""
-        maps, objects = HeatMaps(self.model), read_labelled(self.data / "test")
-        for folder in self.arguments.backgrounds:
-            rng, grounds, trials = np.random.default_rng(0), list(ImageFiles([folder])), []
-            for row in rng.permutation(len(objects))[:200]:
-                scene = Image.open(rng.choice(grounds)).convert("RGB").resize((224, 224))
-                (thing := Image.open(objects[row].path).convert("RGB")).thumbnail((112, 112))
-                left, top = (int(rng.integers(225 - side)) for side in thing.size)
-                scene.paste(thing, (left, top))
-                (mask := np.zeros((224, 224), bool))[top : top + thing.height, left : left + thing.width] = True
-                label = self.model.score(scene, keep=1)[0].label
-                hit = mask.flat[maps.of(scene, label).argmax()]
-                trials.append((hit, label == objects[row].label, mask[112, 112], mask.mean()))
-            hits, right, centre, area = np.array(trials, float).T
-            found = f"{hits.mean():.1%} of all; {hits[right > 0].mean():.1%} of the {right.mean():.1%} named right"
-            baseline = f"the centre: {centre.mean():.1%}; a random place: {area.mean():.1%}"
-            print_row([f"Heat map's peak on the object, on {'/'.join(folder.parts[-2:])}", found, baseline])
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS[:4])
     parser.add_argument("--model", type=Path, help="one trained on DATA/train; by default it is trained with fast")
-    parser.add_argument("--backgrounds", nargs="+", type=Path, default=[], help="folders of pictures, for heat")
     parser.add_argument("--seeds", type=int, default=3, help="for edit and reviewer")
     arguments = parser.parse_args()
-    if "heat" in arguments.only and not arguments.backgrounds:
-        parser.error("heat needs --backgrounds")
     print_header("", "measured", "baseline")
     with tempfile.TemporaryDirectory() as scratch:
         benchmark = Benchmark(arguments, Path(scratch))
