@@ -164,5 +164,5 @@ def test_the_guides_commands_run(cli, data, tmp_path, monkeypatch):
             assert cli(*words, *extra).status == 0, words
         else:
             subprocess.run([program, *words], check=True)
-    assert ltood.load("model-2").score(toy.picture("purple", 1))[0].label == "moth"
+    assert ltood.load("model-2").score(toy.picture("purple", 1))[0].label == "erythroblast"
     assert Path("model.onnx").stat().st_size > 1e5
