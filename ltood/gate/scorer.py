@@ -47,19 +47,19 @@ class Scorer(nn.Module):
         """One column for each of `names`, and last the allowance, which is never positive."""
         return self._parts(self.raw_scores(output))
 
-    def raw_scores(self, output: MainOutput, held_out: tuple[Tensor, Tensor] | None = None) -> Tensor:
+    def raw_scores(self, output: MainOutput, final_sizes: Tensor | None = None, labels: Tensor | None = None) -> Tensor:
         """Plain and corrected x image x part.
 
-        `held_out` holds the images' labels and the final model's class sizes. A fold's model has smaller classes.
-        Only an image's own class is corrected for that: larger corrections elsewhere would shelter held-out images
-        more than the final model shelters new ones, and the threshold would come out too low.
+        A fold's model has smaller classes than `final_sizes`. Given the images' `labels`, each one's own class is
+        corrected for that, and no other: larger corrections elsewhere would shelter held-out images more than the
+        final model shelters new ones, and the threshold would come out too low.
         """
         parts = []
         for number, name in enumerate(self.names):
             values, classes = SCORES[name].affinities(output, self.config)
-            sizes = output.index.counts[classes]
-            if held_out is not None:
-                sizes = torch.where(classes == held_out[0][:, None], sizes, held_out[1][classes])
+            sizes = (output.index.counts if final_sizes is None else final_sizes)[classes]
+            if labels is not None:
+                sizes = torch.where(classes == labels[:, None], output.index.counts[classes], sizes)
             corrected = values + self.slopes[number] * self._rarity(torch.maximum(sizes.float(), self.smallest_class))
             parts.append(torch.stack([SCORES[name].reduce(values), SCORES[name].reduce(corrected)]))
         return torch.stack(parts, 2)

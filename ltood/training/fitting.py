@@ -87,7 +87,7 @@ def complete(
             optimism += record.optimism
         weights = class_balanced_weights(labels.numpy(), counts.numpy())
         balance = torch.from_numpy(weights).float()
-        scorer, raw = _fit_scorer(config, held, balance, indexes[0].counts)
+        scorer, raw = _fit_scorer(config, held, balance, indexes[0].counts, bool(record.tuned_on))
         rounds = rehearse(scorer, rehearsed) if rehearsed else []
         if judge:
             scorer.shares.copy_(judge.scorer.shares)
@@ -131,12 +131,15 @@ def _choose(classifiers: Sequence[Classifier], held: list[HeldOut], labels: np.n
     return optimism_of(np.stack(guesses) == labels, labels, groups, best)
 
 
-def _fit_scorer(config: Config, held: list[HeldOut], weights: Tensor, final_counts: Tensor) -> tuple[Scorer, Tensor]:
+def _fit_scorer(
+    config: Config, held: list[HeldOut], weights: Tensor, final_counts: Tensor, tuned: bool
+) -> tuple[Scorer, Tensor]:
     """The scorer, with its size correction and scale, and the held-out images' raw scores."""
     scorer = Scorer(config).to(final_counts.device)
     own = torch.cat([scorer.own_affinities(piece.output(), piece.labels) for piece in held])
     sizes = torch.cat([piece.index.counts[piece.labels] for piece in held])
     scorer.fit_slopes(own.cpu(), sizes.cpu(), weights)
-    raw = torch.cat([scorer.raw_scores(piece.output(), (piece.labels, final_counts)) for piece in held], 1)
+    # A tuned backbone learnt as much of a class in every fit, so a fold's smaller class earns no more allowance.
+    raw = torch.cat([scorer.raw_scores(one.output(), final_counts, None if tuned else one.labels) for one in held], 1)
     scorer.fit_scale(raw.cpu(), weights)
     return scorer, raw.cpu()

@@ -10,10 +10,12 @@ from torch import Tensor
 from ltood import events
 from ltood.data import series
 from ltood.data.encoded import EncodedSet
+from ltood.data.split import related_units
 from ltood.data.store import ImageStore, Inputs
 from ltood.inference.recognizer import Member
 from ltood.network.branch import in_chunks
 
+FOUND = "series-"  # begins the name of a group that nobody gave
 CRUDE_COPY_CUT = 0.02
 LEAKY_SHARE = 0.25
 FEWEST_LEFT = 0.1  # of the validation images, once the related ones are gone
@@ -59,12 +61,35 @@ def related(
 
     units = [rows[own] for own in series.members(found.numbers)]
     for unit in (unit for unit in units if len(unit) > 1):
-        groups[unit] = f"series-{images.digests[unit[0]]}"
+        groups[unit] = FOUND + images.digests[unit[0]]
     reach = found.cut if in_series or not apart else least * typical
     for unit, partner in _partners(points, labels, groups, units, earlier, reach):
-        groups[unit] = groups[partner] = groups[partner] or f"series-{images.digests[partner]}"
+        groups[unit] = groups[partner] = groups[partner] or FOUND + images.digests[partner]
     _say(groups[rows], found.clues)
     return replace(images, examples=[one._replace(group=group) for one, group in zip(images.examples, groups)])
+
+
+def joined_by_pixels(images: EncodedSet) -> EncodedSet:
+    """`images`, which hold pixels, with found groups joined where tiny copies show a longer series.
+
+    Frames of one series can look unlike to a frozen backbone. One that is tuned on some of them learns the rest too.
+    """
+    rows = np.flatnonzero([one.group == "" or one.group.startswith(FOUND) for one in images.examples])
+    if not len(rows):
+        return images
+    free = images.where(np.isin(range(len(images)), rows))
+    points, labels = series.directions(looks(free.inputs).numpy()), free.labels(free.classes()).numpy()
+    paths, typical = [one.path for one in free.examples], series.typical_distance(points, labels)
+    if not (found := series.find_series(points, labels, paths, typical, 0, by_look=False)).clues:
+        return images
+    examples, units = (
+        list(images.examples),
+        related_units(found.numbers.astype(str).tolist(), free.units().astype(str).tolist()),
+    )
+    for unit in (rows[own] for own in series.members(units) if len(own) > 1):
+        for row in unit:
+            examples[row] = examples[row]._replace(group=FOUND + images.digests[unit[0]])
+    return replace(images, examples=examples)
 
 
 def _partners(

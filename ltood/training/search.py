@@ -25,6 +25,7 @@ from ltood.training.checkpoint import Checkpoint
 from ltood.training.dataset import Dataset, Listing
 from ltood.training.main_branch import train_main_branch
 from ltood.training.probing import Marks, Probe
+from ltood.training.relating import joined_by_pixels
 from ltood.training.stage1 import OUTLIERS_KEPT, trainable_backbone
 
 # The tuning's own classifier is thrown away. A neck of width 1 is, in effect, BatchNorm alone.
@@ -55,11 +56,7 @@ def prepare(
     if optional and config.weights == "random":  # there is nothing to adapt
         return frozen_config, listing.read(frozen_config, device, folder)
     search = _Search(listing, config, seed, device, folder, costs)
-    if search.groups_held < FEWEST_GROUPS if optional else search.held.sum() < 2:
-        if not optional:
-            raise LtoodError("too few images can be held out to tune the backbone; use --recipe fast, or --val")
-        events.note("The backbone stays frozen: there are too few independent images to check a tuning.")
-    elif found := search.run(optional):
+    if search.can_check(optional) and (found := search.run(optional)):
         rows = np.sort(np.random.default_rng(seed).permutation(len(listing.outliers))[:OUTLIERS_KEPT])
         return found[0], replace(listing, outliers=[listing.outliers[row] for row in rows]).with_outliers(found[1])
     for task in ("Trial tuning", "Tuning", "Embedding images"):
@@ -99,11 +96,27 @@ class _Search:
         self.frozen = replace(listing, outliers=[]).read(config.changed(tuned_blocks=0), device, folder)
         known, val = self.frozen.known, self.frozen.val
         self.images = known + val if val else known
-        self.labels, self.units = self.images.labels(known.classes()), self.images.units()
-        self.held = np.arange(len(self.images)) >= len(known)
-        if not val:
-            self.held = hold_out(self.labels.numpy(), self.units, config.holdout, seed)
-        self.groups_held = len(set(self.units[self.held]))
+        self.labels = self.images.labels(known.classes())
+        self._hold_out(self.images.units())
+
+    def _hold_out(self, units: np.ndarray) -> None:
+        self.units, self.held = units, np.arange(len(self.images)) >= len(self.frozen.known)
+        if not self.frozen.val:
+            self.held = hold_out(self.labels.numpy(), units, self.config.holdout, self.seed)
+
+    def can_check(self, optional: bool) -> bool:
+        """Whether enough images are held out."""
+        if not optional and self.held.sum() < 2:
+            raise LtoodError("too few images can be held out to tune the backbone; use --recipe fast, or --val")
+        if too_few := optional and len(set(self.units[self.held])) < FEWEST_GROUPS:
+            events.note("The backbone stays frozen: there are too few independent images to check a tuning.")
+        return not too_few
+
+    def _baseline(self) -> tuple[np.ndarray, np.ndarray, Probe, Marks]:
+        """The rows for quick judgements, to fit on and to judge, and how the frozen backbone does on them."""
+        fitted, judged = (self._sample(mask, most) for mask, most in zip((~self.held, self.held), PROBED))
+        probe, features = self._probe(fitted, judged), self.images.inputs[:]
+        return fitted, judged, probe, probe.marks(features[fitted], features[judged])[0]
 
     def _plan(self, images: int, detailed: bool) -> None:
         config, self.size = self.config, self.config.image_size
@@ -116,17 +129,20 @@ class _Search:
 
     def run(self, optional: bool) -> tuple[Config, Dataset] | None:
         """None if the frozen backbone is better."""
-        fitted, judged = (self._sample(mask, most) for mask, most in zip((~self.held, self.held), PROBED))
-        probe, features = self._probe(fitted, judged), self.images.inputs[:]
-        (baseline,) = probe.marks(features[fitted], features[judged])
         if "image_size" in self.config.search:
-            self._settle_size(probe, baseline, fitted, judged)
+            self._settle_size(*self._baseline())
         config = self.config.changed(image_size=self.size, tuning_steps=sum(self.steps))
         pixels = self._read(
             PixelTrunk(config, self.device, decoding=self.frozen.trunk.decoding),
             self.images,
             "Reading images for tuning",
         )
+        if not self.frozen.val:
+            pixels = joined_by_pixels(pixels)
+            self._hold_out(pixels.units())
+            if not self.can_check(optional):
+                return None
+        fitted, judged, probe, baseline = self._baseline()
         backbone = trainable_backbone(config, self.seed, self.device)
 
         def tune(config: Config, steps: int, task: str) -> FeatureTrunk:
@@ -153,7 +169,7 @@ class _Search:
         tuned = replace(pixels, inputs=trunk.embed(pixels.inputs, "Embedding images"))
         return (config, self._dataset(trunk, tuned)) if self._pays(config, tuned.inputs, optional) else None
 
-    def _settle_size(self, probe: Probe, baseline: Marks, fitted: np.ndarray, judged: np.ndarray) -> None:
+    def _settle_size(self, fitted: np.ndarray, judged: np.ndarray, probe: Probe, baseline: Marks) -> None:
         """Take more pixels if the frozen backbone clearly needs them, or if it cannot take another size."""
         config = self.config.changed(image_size=self.size)
         try:

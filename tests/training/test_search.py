@@ -9,9 +9,13 @@ from PIL import Image
 
 import ltood
 from ltood import events
+from ltood.data.encoded import EncodedSet
+from ltood.data.labelled import Example
+from ltood.data.store import ImageStore
 from ltood.storage.tensors import to_bytes
 from ltood.system.device import Hardware
 from ltood.training import checkpoint, effort
+from ltood.training.relating import joined_by_pixels
 from ltood.training.settings import resolve
 
 
@@ -132,3 +136,18 @@ def test_small_images_get_few_pixels_and_more_steps():
     small, usual, large = (effort.steps_for(config, size, 3000, cpu) for size in sizes)
     assert small > usual == config.tuning_steps > large
     assert effort.steps_for(config, 112, 10**6, cpu) == effort.steps_for(config, 112, 12_000, cpu)
+
+
+def test_frames_that_only_their_pixels_link_stay_on_one_side_of_a_tuning():
+    rng = np.random.default_rng(0)
+    scenes = np.kron(rng.integers(40, 200, (20, 4, 4, 3)), np.ones((1, 6, 6, 1))).repeat(4, 0)
+    store = ImageStore((scenes + rng.normal(0, 9, scenes.shape)).astype(np.uint8), np.arange(80))
+    groups = [f"series-{row // 2}" if row < 72 else f"given-{row}" for row in range(80)]
+    examples = [Example("ab"[row // 40], f"{row}.png", group) for row, group in enumerate(groups)]
+    images = EncodedSet(store, examples, [str(row) for row in range(80)])
+    joined = joined_by_pixels(images)
+    units = joined.units()[:72].reshape(18, 4)
+    assert (units == units[:, :1]).all() and len(set(units[:, 0])) >= 15
+    assert joined.examples[72:] == examples[72:]
+    independent = ImageStore(rng.integers(256, size=scenes.shape, dtype=np.uint8), np.arange(80))
+    assert joined_by_pixels(EncodedSet(independent, examples, images.digests)).examples == examples
