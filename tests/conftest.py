@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -20,6 +21,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore Ctrl-C
     if torch.cuda.is_available():
         torch.cuda.init()  # for the tests that need it, before it is hidden from child processes
     os.environ |= {"LTOOD_CACHE_DIR": str(tmp_path_factory.mktemp("cache")), "CUDA_VISIBLE_DEVICES": ""}

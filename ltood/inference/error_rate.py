@@ -84,7 +84,7 @@ def find_cut(held: Rehearsal, rate: float, passed: int | None = None) -> Cut:
 
     # Entry i is for leaving the i + 1 surest images unmarked.
     confidences, wrong = held.confidences[rows], held.predicted[rows] != held.labels[rows]
-    cuts, others = np.append(confidences[1:], -math.inf), held.weights[measured]
+    cuts, others = np.concatenate([confidences[1:], [-math.inf]]), held.weights[measured]
     rates = np.cumsum(weights * wrong) / (np.cumsum(weights) if passed is None else others.sum())
     possible = np.flatnonzero((rates < rate) & (cuts < confidences))
     if passed is None:
