@@ -218,7 +218,7 @@ def measure(
             ClassResult(
                 name=classes[k],
                 training_images=counts[k],
-                test_images=tested[k],
+                test_images=int(tested[k]),
                 test_groups=expected.class_groups[k],
                 accuracy=per_class["accuracy"][k],
                 accuracy_interval=tuple(expected.class_intervals[k]),

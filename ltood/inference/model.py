@@ -121,7 +121,7 @@ class Model(Recognizer):
                     raise UnreadableImage(
                         f"cannot read {item.source if isinstance(item.source, str) else 'an image'}: {item.error}"
                     )
-            inputs = torch.from_numpy(np.concatenate([item.output for item in chunk]))
+            inputs = torch.from_numpy(np.concatenate([np.asarray(item.output) for item in chunk]))
             parts.append(main.features(inputs.to(self.device)).cpu().numpy())
         return np.concatenate(parts)
 

@@ -96,7 +96,7 @@ class FeatureTrunk(Trunk):
         self, items: list[Encoded], forward: Callable[[Tensor], Tensor], cache: FeatureCache | None
     ) -> list[Encoded]:
         if waiting := [item for item in items if not item.done]:
-            pixels = torch.from_numpy(np.concatenate([item.output for item in waiting]))
+            pixels = torch.from_numpy(np.concatenate([np.asarray(item.output) for item in waiting]))
             with torch.no_grad():
                 outputs = forward(pixels.to(self.device)).cpu().numpy()
             for item, output in zip(waiting, np.split(outputs, len(waiting))):

@@ -185,7 +185,9 @@ class _Search:
     def _pays(self, config: Config, features: Inputs, optional: bool) -> bool:
         fitted, judged = np.flatnonzero(~self.held), np.flatnonzero(self.held)
         probe = self._probe(fitted, judged)
-        frozen, tuned = (probe.marks(one[:][fitted], one[:][judged])[0] for one in (self.images.inputs, features))
+        frozen, tuned = (
+            probe.marks(select(one, fitted)[:], select(one, judged)[:])[0] for one in (self.images.inputs, features)
+        )
         kept = not optional or probe.gain(tuned, frozen) > 0
         if optional:
             both = np.stack([frozen.correct, tuned.correct])
