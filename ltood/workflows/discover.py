@@ -133,7 +133,7 @@ def _new_kinds(member: Member, points: Tensor, rejected: np.ndarray) -> list[np.
     clusters, wanted = _cluster(points, radius), rejected.copy()
     for rows in clusters:
         to_the_others = (points[rows] @ points[rows].sum(0) - 1) / (len(rows) - 1)
-        wanted[rows] |= (to_the_others > (points[torch.from_numpy(rows)] @ means.T).amax(1)).numpy()
+        wanted[rows] |= (to_the_others > (points[rows.tolist()] @ means.T).amax(1)).numpy()
     if not wanted.all():
         clusters = [np.flatnonzero(wanted)[rows] for rows in _cluster(points[wanted], radius)]
     return [rows for rows in clusters if rejected[rows].sum() >= SMALLEST_GROUP or len(rows) >= SMALLEST_INSIDE]
