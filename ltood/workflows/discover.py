@@ -133,7 +133,7 @@ def _new_kinds(member: Member, points: Tensor, rejected: np.ndarray) -> list[np.
     clusters, wanted = _cluster(points, radius), rejected.copy()
     for rows in clusters:
         to_the_others = (points[rows] @ points[rows].sum(0) - 1) / (len(rows) - 1)
-        wanted[rows] |= (to_the_others > (points[rows.tolist()] @ means.T).amax(1)).numpy()
+        wanted[rows] |= (to_the_others > (points[rows] @ means.T).amax(1)).numpy()
     if not wanted.all():
         clusters = [np.flatnonzero(wanted)[rows] for rows in _cluster(points[wanted], radius)]
     return [rows for rows in clusters if rejected[rows].sum() >= SMALLEST_GROUP or len(rows) >= SMALLEST_INSIDE]
@@ -172,7 +172,7 @@ def _cluster(points: Tensor, radius: float) -> list[np.ndarray]:
     numbers[linked] = fcluster(_link(points[linked].numpy()), radius, "distance") - 1
     means = class_means(points[linked], torch.from_numpy(numbers[linked]), numbers.max() + 1)
     for rows in np.array_split(rest, len(rest) // 1024 + 1):
-        nearest = (points[rows] @ means.T).max(1)  # the mean cosine to a group's images
+        nearest = (points[rows.tolist()] @ means.T).max(1)  # the mean cosine to a group's images
         numbers[rows] = torch.where(1 - nearest.values <= radius, nearest.indices, -1).numpy()
     sizes = np.bincount(numbers + 1)[1:]
     return [np.flatnonzero(numbers == k) for k in np.argsort(-sizes, kind="stable") if sizes[k] >= SMALLEST_GROUP]
