@@ -74,18 +74,16 @@ def joined_by_pixels(images: EncodedSet) -> EncodedSet:
 
     Frames of one series can look unlike to a frozen backbone. One that is tuned on some of them learns the rest too.
     """
-    rows = np.flatnonzero([one.group == "" or one.group.startswith(FOUND) for one in images.examples])
-    if not len(rows):
+    not_given = [one.group == "" or one.group.startswith(FOUND) for one in images.examples]
+    if not any(not_given):
         return images
-    free = images.where(np.isin(range(len(images)), rows))
+    rows, free = np.flatnonzero(not_given), images.where(not_given)
     points, labels = series.directions(looks(free.inputs).numpy()), free.labels(free.classes()).numpy()
     paths, typical = [one.path for one in free.examples], series.typical_distance(points, labels)
     if not (found := series.find_series(points, labels, paths, typical, 0, by_look=False)).clues:
         return images
-    examples, units = (
-        list(images.examples),
-        related_units(found.numbers.astype(str).tolist(), free.units().astype(str).tolist()),
-    )
+    units = related_units(found.numbers.astype(str).tolist(), free.units().astype(str).tolist())
+    examples = list(images.examples)
     for unit in (rows[own] for own in series.members(units) if len(own) > 1):
         for row in unit:
             examples[row] = examples[row]._replace(group=FOUND + images.digests[unit[0]])

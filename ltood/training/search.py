@@ -130,7 +130,7 @@ class _Search:
     def run(self, optional: bool) -> tuple[Config, Dataset] | None:
         """None if the frozen backbone is better."""
         if "image_size" in self.config.search:
-            self._settle_size(*self._baseline())
+            self._settle_size()
         config = self.config.changed(image_size=self.size, tuning_steps=sum(self.steps))
         pixels = self._read(
             PixelTrunk(config, self.device, decoding=self.frozen.trunk.decoding),
@@ -169,7 +169,7 @@ class _Search:
         tuned = replace(pixels, inputs=trunk.embed(pixels.inputs, "Embedding images"))
         return (config, self._dataset(trunk, tuned)) if self._pays(config, tuned.inputs, optional) else None
 
-    def _settle_size(self, fitted: np.ndarray, judged: np.ndarray, probe: Probe, baseline: Marks) -> None:
+    def _settle_size(self) -> None:
         """Take more pixels if the frozen backbone clearly needs them, or if it cannot take another size."""
         config = self.config.changed(image_size=self.size)
         try:
@@ -178,6 +178,7 @@ class _Search:
             self.config = self.config.changed(search=[key for key in config.search if key != "image_size"])
             return self._plan(len(self.images), detailed=False)
         if self.side >= effort.DETAIL_FROM and self.size < self.config.image_size:
+            fitted, judged, probe, baseline = self._baseline()
             parts = (self.images.where(np.isin(range(len(self.images)), rows)) for rows in (fitted, judged))
             (small,) = probe.marks(*(self._read(trunk, part, "Trying fewer pixels").inputs[:] for part in parts))
             self._plan(len(self.images), detailed=probe.clearly_worse(small, baseline))
