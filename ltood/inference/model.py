@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,6 @@ from ltood.inference.restriction import Only
 from ltood.inference.scoring import Scoring
 from ltood.inference.specimens import groups_in
 from ltood.inference.verdicts import Options, Result
-from ltood.system.streams import batched
 
 Images = Source | Iterable[Source] | Frame
 ENCODED = bytes | bytearray | memoryview

@@ -1,9 +1,9 @@
 """From images to verdicts, as a stream."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from itertools import tee
+from itertools import batched, tee
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from ltood.inference.verdicts import Judged, Options, Result
 from ltood.network.trunk import Encoded
 from ltood.system import distributed
 from ltood.system.device import explaining_faults
-from ltood.system.streams import batched, bursts
+from ltood.system.streams import bursts
 
 
 class Scoring:
@@ -64,7 +64,7 @@ class Scoring:
             for chunk in chunks:
                 yield from self.judge_encoded(chunk)
 
-    def encode(self, sources: Iterable[Source]) -> Generator[list[tuple[Encoded, ...]], None, None]:
+    def encode(self, sources: Iterable[Source]) -> Generator[Sequence[tuple[Encoded, ...]], None, None]:
         """The trunks' part of the work, in chunks for `judge_encoded`. Several threads may be in it at once."""
         predictors, views = self.model.predictors, self.options.views
         paths = (os.fspath(source) if isinstance(source, os.PathLike) else source for source in sources)
@@ -77,7 +77,7 @@ class Scoring:
             yield from batched(zip(*streams), 64 if light else max(1, 64 // views))
 
     @torch.no_grad()
-    def judge_encoded(self, chunk: list[tuple[Encoded, ...]]) -> list[Judged]:
+    def judge_encoded(self, chunk: Sequence[tuple[Encoded, ...]]) -> list[Judged]:
         """`chunk` holds each image as every predictor encoded it."""
         model, verdicts, rows = self.model, [], []
         for row, items in enumerate(chunk):

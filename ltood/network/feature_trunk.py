@@ -1,11 +1,11 @@
 """The trunk that holds a backbone, and so gives features."""
 
 import hashlib
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ from ltood.network.linear import Int8Linear, works
 from ltood.network.trunk import Encoded, Keep, Trunk
 from ltood.system import distributed
 from ltood.system.device import Hardware, use_one_thread, worker_count
-from ltood.system.streams import batched, threaded_map
+from ltood.system.streams import threaded_map
 
 PIPELINE_VERSION = 2  # part of the cache key: raise it when decoding, resizing or the arithmetic changes
 # The backbones on which int8 is measured to keep accuracy and calibration.
@@ -56,7 +56,7 @@ class FeatureTrunk(Trunk):
             read = partial(self._look_up, views=views, cache=cache, fingerprint=self._fingerprint if cache else b"")
             embed, gpu = partial(self._embed, forward=self._forward, cache=cache), Hardware(self.device).gpu
 
-            def work(task: list[Source]) -> list[Encoded]:
+            def work(task: Sequence[Source]) -> Sequence[Encoded]:
                 items = [read(source) for source in task]
                 return items if gpu else embed(items)
 
@@ -93,8 +93,8 @@ class FeatureTrunk(Trunk):
         return replace(self._decode(source, views), key=key)
 
     def _embed(
-        self, items: list[Encoded], forward: Callable[[Tensor], Tensor], cache: FeatureCache | None
-    ) -> list[Encoded]:
+        self, items: Sequence[Encoded], forward: Callable[[Tensor], Tensor], cache: FeatureCache | None
+    ) -> Sequence[Encoded]:
         if waiting := [item for item in items if not item.done]:
             pixels = torch.from_numpy(np.concatenate([np.asarray(item.output) for item in waiting]))
             with torch.no_grad():

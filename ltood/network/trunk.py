@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import ClassVar
 
@@ -26,7 +26,7 @@ from ltood.errors import LtoodError, UnreadableImage, some
 from ltood.network.lean_vit import VitShape
 from ltood.system import distributed
 from ltood.system.device import Hardware, use_one_thread, worker_count
-from ltood.system.streams import batched, threaded_map
+from ltood.system.streams import threaded_map
 
 
 @dataclass
@@ -113,7 +113,7 @@ class Trunk(ABC):
         return Encoded(source, pixels, digest, "; ".join(filter(None, notes)))
 
     def _on_cores(
-        self, work: Callable[[list[Source]], list[Encoded]], sources: Iterable[Source], views: int
+        self, work: Callable[[Sequence[Source]], Sequence[Encoded]], sources: Iterable[Source], views: int
     ) -> Generator[Encoded, None, None]:
         tasks = batched(sources, max(1, self._batch_size(torch.device("cpu")) // views))
         with worker_count() as workers, closing(threaded_map(work, tasks, workers, use_one_thread)) as done:

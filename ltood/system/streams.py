@@ -14,12 +14,6 @@ READ_AHEAD = 16
 PAUSE_SECONDS = 0.001
 
 
-def batched[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
-    source = iter(items)
-    while batch := list(islice(source, size)):
-        yield batch
-
-
 def threaded_map[T, R](
     work: Callable[[T], R], items: Iterable[T], workers: int, initializer: Callable[[], None] | None = None
 ) -> Generator[R, None, None]:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import batched
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ltood.data.images import read_image
 from ltood.data.labelled import Example, Labelled, read_labelled
 from ltood.data.mistakes import check_spelling
 from ltood.errors import LtoodError, UnreadableImage
-from ltood.system.streams import batched, threaded_map
+from ltood.system.streams import threaded_map
 
 if TYPE_CHECKING:
     from ltood.workflows.suspects import Suspects

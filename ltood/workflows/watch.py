@@ -4,8 +4,9 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,6 @@ from ltood.inference.verdicts import Options, Result, columns_for, to_row
 from ltood.storage.outputs import SCORES, claimed
 from ltood.storage.results import Row
 from ltood.storage.sorting import Sorter
-from ltood.system.streams import batched
 from ltood.workflows.score_files import sorting_verdicts
 from ltood.workflows.watch_arrivals import Stamp, sightings, stamp_of
 from ltood.workflows.watch_table import GrowingTable
@@ -97,7 +97,7 @@ class _Watcher:
         self.notice(due(self.waiting))
         return due(self.waiting)
 
-    def score(self, paths: list[str]) -> list[Row]:
+    def score(self, paths: Sequence[str]) -> list[Row]:
         """An image is sorted before its row is written: doing that twice is harmless, and skipping it is not."""
         rows = []
         for path, result in zip(paths, list(self.scoring.run(paths))):
