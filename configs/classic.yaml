@@ -5,3 +5,4 @@ aux_steps: 100
 score: fused
 tau: 1
 outlier_weight: 0.5
+skip_padding: false

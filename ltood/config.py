@@ -19,10 +19,12 @@ STAGE2_KEYS = (
 )
 GATE_KEYS = ("score", "neighbours", "size_correction")
 # Keys that decide what the trunk makes of an image before any training.
-TRUNK_KEYS = ("backbone", "weights", "image_size", "resize", "normalize", "small_stem", "tuned_blocks")
+TRUNK_KEYS = ("backbone", "weights", "image_size", "resize", "skip_padding", "normalize", "small_stem", "tuned_blocks")
 AUGMENTATION_KEYS = ("crop", "min_crop", "flip", "turn", "tilt", "brightness", "jitter", "greyscale", "cutout")
 # Keys that act only where a backbone trains.
 TUNING_KEYS = ("backbone_lr", "layer_decay", "holdout", "tuning_steps", *AUGMENTATION_KEYS)
+# The backbones on which int8 and `skip_padding` are taken to keep accuracy and calibration.
+MEASURED_BACKBONES = ("vit_small_patch14_dinov2", "vit_base_patch14_dinov2")
 
 
 class Config(BaseModel):
@@ -35,6 +37,7 @@ class Config(BaseModel):
     weights: str = "pretrained"  # or "random", or a file
     image_size: Annotated[int, Field(ge=8, le=2048)] = 224
     resize: Literal["pad", "squash"] = "pad"
+    skip_padding: bool = True
     normalize: bool = True
     small_stem: bool = False
     tuned_blocks: NonNegativeInt | Literal["all"] = 0
@@ -116,6 +119,14 @@ class Config(BaseModel):
     def frozen(self) -> bool:
         """Whether the backbone stays as it is in stage 1, which then works on its features."""
         return self.tuned_blocks == 0 or self.tuning_steps > 0
+
+    @property
+    def takes_shortcuts(self) -> bool:
+        return self.backbone.partition(".")[0] in MEASURED_BACKBONES
+
+    @property
+    def skips_padding(self) -> bool:
+        return self.skip_padding and self.takes_shortcuts and self.resize == "pad" and self.tuned_blocks == 0
 
     @property
     def tunes_first(self) -> bool:

@@ -132,7 +132,7 @@ MIXES = {
     "blend": ("plda", "angle", "distance"),
 }
 # The shares that `blend` chooses among. None is an angle alone, which junk can pass by chance.
-BLENDS = ((1 / 3, 1 / 3, 1 / 3), (1, 0, 0), (0, 1 / 2, 1 / 2), (1 / 4, 3 / 4, 0))
+BLENDS = ((1 / 3, 1 / 3, 1 / 3), (1, 0, 0), (1 / 2, 1 / 2, 0), (0, 1 / 2, 1 / 2), (1 / 4, 3 / 4, 0))
 
 
 def parts_of(score: str) -> tuple[str, ...]:

@@ -18,8 +18,9 @@ ADDED_IN_3 |= {"turn": False, "tilt": 0, "brightness": 0}
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
-    if manifest[FORMAT_KEY] < 3:
-        for member in manifest["members"]:
+    for member in manifest["members"]:
+        member["config"].setdefault("skip_padding", False)
+        if manifest[FORMAT_KEY] < 3:
             member["config"], member["optimism"] = ADDED_IN_3 | member["config"], 0.0
             member["recipe"] = nearest_recipe(Config.model_validate(member["config"]))
             member["decoding"] = Decoding(as_format_2=True).to_json()

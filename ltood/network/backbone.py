@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ltood.config import Config
 from ltood.errors import LtoodError, first_line, nearest
+from ltood.network.padding import needed_tokens
 from ltood.system.device import Hardware
 
 
@@ -20,9 +21,9 @@ class Backbone(nn.Module):
     std: Tensor
     parts = 1  # with more, training keeps the activations of one part of a batch at a time
 
-    def __init__(self, network: Any, normalize: bool) -> None:
+    def __init__(self, network: Any, normalize: bool, skips_padding: bool = False) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.skips_padding = network, skips_padding
         source = network.pretrained_cfg if normalize else {"mean": (0.0,) * 3, "std": (1.0,) * 3}
         self.register_buffer("mean", torch.tensor(source["mean"], dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(source["std"], dtype=torch.float32).view(-1, 1, 1))
@@ -33,7 +34,11 @@ class Backbone(nn.Module):
 
     def maps(self, pixels: Tensor) -> Tensor:
         x = ((pixels / 255 if pixels.dtype == torch.uint8 else pixels) - self.mean) / self.std
-        return self.network.forward_features(x.contiguous(memory_format=torch.channels_last))
+        network, x = self.network, x.contiguous(memory_format=torch.channels_last)
+        if not self.skips_padding:
+            return network.forward_features(x)
+        needed = needed_tokens(pixels, network.patch_embed.patch_size[0], network.num_prefix_tokens)
+        return network.forward_features(x, attn_mask=needed[:, None, None])
 
     def pool(self, maps: Tensor) -> Tensor:
         return self.network.forward_head(maps, pre_logits=True).float()
@@ -96,7 +101,7 @@ def create_backbone(config: Config, load_weights: bool = True) -> Backbone:
         raise LtoodError(f"cannot load {config.backbone} ({config.weights}): {first_line(error)}; {advice}") from error
     if config.small_stem:
         _use_small_stem(network, config.backbone)
-    backbone = Backbone(network, config.normalize).eval()
+    backbone = Backbone(network, config.normalize, config.skips_padding).eval()
     if load_weights:
         _check_size(backbone, config)
     return backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -28,8 +28,6 @@ from ltood.system.device import Hardware, use_one_thread, worker_count
 from ltood.system.streams import threaded_map
 
 PIPELINE_VERSION = 2  # part of the cache key: raise it when decoding, resizing or the arithmetic changes
-# The backbones on which int8 is measured to keep accuracy and calibration.
-INT8_BACKBONES = ("vit_small_patch14_dinov2", "vit_base_patch14_dinov2")
 
 
 class FeatureTrunk(Trunk):
@@ -107,14 +105,15 @@ class FeatureTrunk(Trunk):
 
     @cached_property
     def _dtype(self) -> torch.dtype:
-        measured = self.config.backbone.partition(".")[0] in INT8_BACKBONES and self.config.weights == "pretrained"
+        measured = self.config.takes_shortcuts and self.config.weights == "pretrained"
         quantised = measured and self.vit and Hardware(self.device).int8_pays and works(Int8Linear)
         return torch.int8 if quantised else Hardware(self.device).dtype
 
     @cached_property
     def _forward(self) -> Callable[[Tensor], Tensor]:
         batch = self._batch_size(self.device)
-        network = LeanVit(self.state, self.vit, self.device, self._dtype) if self.vit else self.module()
+        skips = self.config.skips_padding
+        network = LeanVit(self.state, self.vit, self.device, self._dtype, skips) if self.vit else self.module()
 
         def forward(pixels: Tensor) -> Tensor:
             # Kernels round differently for each shape. With one shape, no image affects another's features.
@@ -132,6 +131,8 @@ class FeatureTrunk(Trunk):
         config = self.config
         settings = (PIPELINE_VERSION, PIL.__version__, config.backbone, config.image_size, config.resize)
         digest = hashlib.sha256(repr((*settings, self.device.type, self._dtype)).encode())
+        if config.skips_padding:
+            digest.update(b"skip_padding")
         if self.decoding != UNLEARNED:
             digest.update(repr(self.decoding).encode())
         for name in sorted(self.state):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ltood.network.backbone import Backbone
 from ltood.network.linear import Layer, linear
+from ltood.network.padding import needed_tokens
 from ltood.system.device import Hardware
 
 
@@ -44,8 +45,15 @@ def plain_vit_shape(backbone: Backbone, image_size: int) -> VitShape | None:
 class LeanVit:
     """`dtype` is that of the blocks' matrices: fp32, bf16 or int8."""
 
-    def __init__(self, state: Mapping[str, Tensor], shape: VitShape, device: torch.device, dtype: torch.dtype) -> None:
-        self.shape = shape
+    def __init__(
+        self,
+        state: Mapping[str, Tensor],
+        shape: VitShape,
+        device: torch.device,
+        dtype: torch.dtype,
+        skips_padding: bool = False,
+    ) -> None:
+        self.shape, self.skips_padding = shape, skips_padding
         self.weights = {name.removeprefix("network."): weight.to(device) for name, weight in state.items()}
         kernel = self.weights["patch_embed.proj.weight"]
         self.patch = kernel.shape[-1]
@@ -78,18 +86,24 @@ class LeanVit:
         )
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        x = self._tokens(pixels)
+        x, mask = self._tokens(pixels), None
+        if self.skips_padding:
+            needed = needed_tokens(pixels, self.patch, x.shape[1] - (pixels.shape[-1] // self.patch) ** 2)
+            # A CPU takes one image at a time, at the usual size. In a batch, the tokens can only be hidden.
+            x, mask = (x[:, needed[0]], None) if len(x) == 1 else (x, needed[:, None, None])
         for number, (to_qkv, merge, widen, narrow) in enumerate(self.blocks, 1):
             query, key, value = to_qkv(self._norm(x)).unflatten(-1, (3, self.shape.heads, -1)).permute(2, 0, 3, 1, 4)
             if number == self.shape.depth:
                 x, query = x[:, :1].contiguous(), query[:, :, :1]
-            if self.fused_attention:
-                mixed = F.scaled_dot_product_attention(query, key, value, scale=1.0)
-            else:
-                mixed = (query @ key.mT).softmax(-1) @ value
+            mixed = self._attend(query, key, value, mask)
             x += merge(mixed.transpose(1, 2).flatten(2))
             x += narrow(F.gelu(widen(self._norm(x))))
         return self._norm(x[:, 0]) * self.weights["norm.weight"] + self.weights["norm.bias"]
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+        if self.fused_attention or mask is not None:
+            return F.scaled_dot_product_attention(query, key, value, mask, scale=1.0)
+        return (query @ key.mT).softmax(-1) @ value
 
     def _tokens(self, pixels: Tensor) -> Tensor:
         side = pixels.shape[-1] // self.patch * self.patch

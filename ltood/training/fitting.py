@@ -92,7 +92,7 @@ def complete(
         if judge:
             scorer.shares.copy_(judge.scorer.shares)
         elif config.score == "blend":
-            choose_blend(scorer, rounds)
+            choose_blend(scorer, rounds, config.tuned_blocks != 0)
             mix = ", ".join(f"{share:.0%} {name}" for name, share in zip(scorer.names, scorer.shares) if share)
             events.note(f"The OOD score is {mix}" + ", which best caught known classes left out" * bool(rounds) + ".")
         scores, logits = scorer.fit_scale(raw, balance), lambda: map(HeldOut.logits, held)

@@ -56,8 +56,11 @@ def _rounds(scorer: Scorer, fits: list[tuple[Branch, Features, Features]]) -> It
             yield Round(torch.cat(raw, 1), unknown, truth.bincount()[truth].rsqrt().numpy())
 
 
-def choose_blend(scorer: Scorer, rounds: list[Round]) -> None:
-    """Set the shares that best tell the classes left out from the others."""
+def choose_blend(scorer: Scorer, rounds: list[Round], tuned: bool) -> None:
+    """Set the shares that best tell the classes left out from the others.
+
+    A `tuned` backbone has learnt those classes too, so the rehearsal is too easy to justify one score alone.
+    """
 
     def auroc(one: Round, shares: tuple[float, ...]) -> float:
         scores = scorer.standardised(one.raw[1]).cpu().numpy() @ shares
@@ -65,7 +68,8 @@ def choose_blend(scorer: Scorer, rounds: list[Round]) -> None:
         known, unknown = (one.weights[side] / one.weights[side].sum() for side in (~one.unknown, one.unknown))
         return float(unknown @ above @ known)
 
-    scorer.shares.copy_(torch.tensor(max(BLENDS, key=lambda shares: sum(auroc(one, shares) for one in rounds))))
+    blends = [shares for shares in BLENDS if max(shares) < 1 or not tuned]
+    scorer.shares.copy_(torch.tensor(max(blends, key=lambda shares: sum(auroc(one, shares) for one in rounds))))
 
 
 def share_caught(scorer: Scorer, rounds: list[Round]) -> float | None:

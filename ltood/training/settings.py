@@ -34,6 +34,11 @@ TUNING = "a backbone that trains, as in --recipe partial, finetune or scratch"
 CONDITIONS: list[tuple[str, Callable[[Config], bool], str]] = [
     (" ".join(TUNING_KEYS), lambda c: c.tuned_blocks != 0, TUNING),
     ("folds", lambda c: c.frozen, "a frozen backbone"),
+    (
+        "skip_padding",
+        lambda c: c.changed(skip_padding=True, tuned_blocks=0 if c.search else c.tuned_blocks).skips_padding,
+        "a frozen DINOv2 and resize=pad",
+    ),
     ("min_crop", lambda c: c.crop == "zoom", "crop=zoom"),
     ("steps", lambda c: c.epochs is None, "epochs=null"),
     ("aux_steps", lambda c: c.aux_epochs is None, "aux_epochs=null"),

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 import toy
 
 import ltood
-from ltood.network import feature_trunk
+from ltood import config
 from ltood.network.linear import Int8Linear, onednn_linear, works
 from ltood.system.device import Hardware
 
@@ -39,7 +39,7 @@ def test_int8_is_used_only_where_it_pays_and_is_measured(model_folder, data, mon
 
     monkeypatch.setattr(Hardware, "dtype", torch.float32)
     exact = features()
-    monkeypatch.setattr(feature_trunk, "INT8_BACKBONES", (toy.BACKBONE["backbone"],))
+    monkeypatch.setattr(config, "MEASURED_BACKBONES", (toy.BACKBONE["backbone"],))
     assert not torch.equal(features(), exact)  # nor are its features taken from the cache
     assert F.cosine_similarity(features(), exact) > 0.999
     assert torch.equal(features("random"), exact)
@@ -63,7 +63,7 @@ def test_public_operators_take_over_from_private_ones_that_changed(changed, mode
     assert works(onednn_linear) and works(Int8Linear)
     works.cache_clear()
     request.addfinalizer(works.cache_clear)
-    monkeypatch.setattr(feature_trunk, "INT8_BACKBONES", (toy.BACKBONE["backbone"],))
+    monkeypatch.setattr(config, "MEASURED_BACKBONES", (toy.BACKBONE["backbone"],))
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", changed)
     monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", changed)
     assert torch.allclose(features(), exact, atol=1e-4)
