@@ -33,6 +33,14 @@ def test_few_images_use_the_whole_allowance(keep):
     assert norm.sf(thresholds).mean() == pytest.approx(1 - keep, rel=0.2, abs=0.005)
 
 
+@pytest.mark.parametrize("bend", [lambda x: -np.exp(-x), np.exp], ids=["bounded above, as msp is", "long tailed"])
+def test_the_rate_holds_for_a_skewed_score(bend):
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(4), [200, 60, 25, 10])
+    new = bend(rng.normal(np.arange(4) / 2, size=(2000, 4)))
+    rates = [calibration(bend(rng.normal(labels / 2)), labels).rejects(new, 0.95).mean() for _ in range(40)]
+    assert 0.04 < np.mean(rates) < 0.065
+
+
 def test_two_odd_images_of_a_rare_class_do_not_set_the_threshold():
     scores, labels = np.random.default_rng(0).normal(size=200), np.repeat(np.arange(4), [120, 50, 22, 8])
     plain = calibration(scores, labels).threshold(0.95)
