@@ -10,7 +10,6 @@ from torch.utils.checkpoint import checkpoint
 
 from ltood.config import Config
 from ltood.errors import LtoodError, first_line, nearest
-from ltood.network.padding import needed_tokens
 from ltood.system.device import Hardware
 
 
@@ -21,9 +20,9 @@ class Backbone(nn.Module):
     std: Tensor
     parts = 1  # with more, training keeps the activations of one part of a batch at a time
 
-    def __init__(self, network: Any, normalize: bool, skips_padding: bool = False) -> None:
+    def __init__(self, network: Any, normalize: bool) -> None:
         super().__init__()
-        self.network, self.skips_padding = network, skips_padding
+        self.network = network
         source = network.pretrained_cfg if normalize else {"mean": (0.0,) * 3, "std": (1.0,) * 3}
         self.register_buffer("mean", torch.tensor(source["mean"], dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(source["std"], dtype=torch.float32).view(-1, 1, 1))
@@ -34,11 +33,7 @@ class Backbone(nn.Module):
 
     def maps(self, pixels: Tensor) -> Tensor:
         x = ((pixels / 255 if pixels.dtype == torch.uint8 else pixels) - self.mean) / self.std
-        network, x = self.network, x.contiguous(memory_format=torch.channels_last)
-        if not self.skips_padding:
-            return network.forward_features(x)
-        needed = needed_tokens(pixels, network.patch_embed.patch_size[0], network.num_prefix_tokens)
-        return network.forward_features(x, attn_mask=needed[:, None, None])
+        return self.network.forward_features(x.contiguous(memory_format=torch.channels_last))
 
     def pool(self, maps: Tensor) -> Tensor:
         return self.network.forward_head(maps, pre_logits=True).float()
@@ -101,7 +96,7 @@ def create_backbone(config: Config, load_weights: bool = True) -> Backbone:
         raise LtoodError(f"cannot load {config.backbone} ({config.weights}): {first_line(error)}; {advice}") from error
     if config.small_stem:
         _use_small_stem(network, config.backbone)
-    backbone = Backbone(network, config.normalize, config.skips_padding).eval()
+    backbone = Backbone(network, config.normalize).eval()
     if load_weights:
         _check_size(backbone, config)
     return backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -109,10 +109,15 @@ class FeatureTrunk(Trunk):
         quantised = measured and self.vit and Hardware(self.device).int8_pays and works(Int8Linear)
         return torch.int8 if quantised else Hardware(self.device).dtype
 
+    @property
+    def _skips_padding(self) -> bool:
+        """Only where images run one by one, as large ones do on a CPU: a batch needs one shape."""
+        return self.config.skips_padding and not Hardware(self.device).gpu and self._batch_size(self.device) == 1
+
     @cached_property
     def _forward(self) -> Callable[[Tensor], Tensor]:
         batch = self._batch_size(self.device)
-        skips = self.config.skips_padding
+        skips = self._skips_padding
         network = LeanVit(self.state, self.vit, self.device, self._dtype, skips) if self.vit else self.module()
 
         def forward(pixels: Tensor) -> Tensor:
@@ -131,8 +136,8 @@ class FeatureTrunk(Trunk):
         config = self.config
         settings = (PIPELINE_VERSION, PIL.__version__, config.backbone, config.image_size, config.resize)
         digest = hashlib.sha256(repr((*settings, self.device.type, self._dtype)).encode())
-        if config.skips_padding:
-            digest.update(b"skip_padding")
+        if self._skips_padding:
+            digest.update(b"thinned padding")
         if self.decoding != UNLEARNED:
             digest.update(repr(self.decoding).encode())
         for name in sorted(self.state):

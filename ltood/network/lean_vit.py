@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ltood.network.backbone import Backbone
 from ltood.network.linear import Layer, linear
-from ltood.network.padding import needed_tokens
+from ltood.network.padding import patch_weights
 from ltood.system.device import Hardware
 
 
@@ -43,7 +43,7 @@ def plain_vit_shape(backbone: Backbone, image_size: int) -> VitShape | None:
 
 
 class LeanVit:
-    """`dtype` is that of the blocks' matrices: fp32, bf16 or int8."""
+    """`dtype` is that of the blocks' matrices: fp32, bf16 or int8. `skips_padding` needs a batch of one."""
 
     def __init__(
         self,
@@ -86,24 +86,32 @@ class LeanVit:
         )
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        x, mask = self._tokens(pixels), None
+        x, bias = self._tokens(pixels), None
         if self.skips_padding:
-            needed = needed_tokens(pixels, self.patch, x.shape[1] - (pixels.shape[-1] // self.patch) ** 2)
-            # A CPU takes one image at a time, at the usual size. In a batch, the tokens can only be hidden.
-            x, mask = (x[:, needed[0]], None) if len(x) == 1 else (x, needed[:, None, None])
+            x, bias = self._thinned(x, pixels)
         for number, (to_qkv, merge, widen, narrow) in enumerate(self.blocks, 1):
             query, key, value = to_qkv(self._norm(x)).unflatten(-1, (3, self.shape.heads, -1)).permute(2, 0, 3, 1, 4)
             if number == self.shape.depth:
                 x, query = x[:, :1].contiguous(), query[:, :, :1]
-            mixed = self._attend(query, key, value, mask)
+            mixed = self._attend(query, key, value, bias)
             x += merge(mixed.transpose(1, 2).flatten(2))
             x += narrow(F.gelu(widen(self._norm(x))))
         return self._norm(x[:, 0]) * self.weights["norm.weight"] + self.weights["norm.bias"]
 
-    def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-        if self.fused_attention or mask is not None:
-            return F.scaled_dot_product_attention(query, key, value, mask, scale=1.0)
-        return (query @ key.mT).softmax(-1) @ value
+    def _thinned(self, tokens: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+        """One image's tokens that count, and what to add to the attention that each gets."""
+        (image,) = pixels
+        weights = patch_weights(image, self.patch)
+        if weights.all():
+            return tokens, None
+        weights = F.pad(weights, (tokens.shape[1] - len(weights), 0), value=1)
+        return tokens[:, weights > 0], weights[weights > 0].log()[None]
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+        if self.fused_attention:
+            return F.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
+        logits = query @ key.mT
+        return (logits if bias is None else logits.add_(bias)).softmax(-1) @ value
 
     def _tokens(self, pixels: Tensor) -> Tensor:
         side = pixels.shape[-1] // self.patch * self.patch
