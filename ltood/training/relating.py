@@ -15,7 +15,7 @@ from ltood.data.store import ImageStore, Inputs
 from ltood.inference.recognizer import Member
 from ltood.network.branch import in_chunks
 
-FOUND = "series-"  # begins the name of a group that nobody gave
+FOUND = "series-"  # with an image's digest, the name of a group that nobody gave
 CRUDE_COPY_CUT = 0.02
 LEAKY_SHARE = 0.25
 FEWEST_LEFT = 0.1  # of the validation images, once the related ones are gone
@@ -74,7 +74,8 @@ def joined_by_pixels(images: EncodedSet) -> EncodedSet:
 
     Frames of one series can look unlike to a frozen backbone. One that is tuned on some of them learns the rest too.
     """
-    not_given = [one.group == "" or one.group.startswith(FOUND) for one in images.examples]
+    found_names = {"", *(FOUND + digest for digest in images.digests)}
+    not_given = [one.group in found_names for one in images.examples]
     if not any(not_given):
         return images
     rows, free = np.flatnonzero(not_given), images.where(not_given)

@@ -29,7 +29,7 @@ def test_the_picture_keeps_every_patch_and_the_padding_a_fifth(width, height, ro
     picture = torch.zeros(16, 16, dtype=torch.bool)
     picture[8 - rows // 2 : 8 + rows // 2, 8 - columns // 2 : 8 + columns // 2] = True
     assert (weights[picture] == 1).all() and weights.sum().item() == pytest.approx(256)
-    assert weights[~picture].count_nonzero().item() == pytest.approx((~picture).sum().item() / 5, rel=0.15)
+    assert weights[~picture].count_nonzero().item() == pytest.approx((~picture).sum().item() / 5, abs=2)
 
 
 def test_a_speck_on_a_flat_ground_stays():

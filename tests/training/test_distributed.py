@@ -33,6 +33,18 @@ def test_two_processes_train_the_model_that_one_does(data, tmp_path, monkeypatch
     assert ltood.load(tmp_path / "two").embed(data.test) == pytest.approx(single.embed(data.test), abs=0.01)
 
 
+def test_two_processes_tune_the_backbone_that_one_does(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("LTOOD_FP32", "1")
+    settings = toy.FROZEN | {"tuned_blocks": 2, "tuning_steps": 10, "backbone_lr": 1e-3}
+    single = ltood.train(data.train, tmp_path / "one", settings=settings)
+    done = torchrun("train", data.train, "--out", tmp_path / "two", *toy.as_options(settings))
+    assert done.returncode == 0, done.stderr
+    assert sorted(os.listdir(tmp_path)) == ["one", "two"]
+    double = ltood.load(tmp_path / "two")
+    assert double.predictors[0].config == single.predictors[0].config and double.members[0].record.tuned_on
+    assert double.embed(data.test) == pytest.approx(single.embed(data.test), abs=0.05)
+
+
 def test_two_processes_score_every_image_once(model, model_folder, data, tmp_path):
     images = [data.test, data.new, data.train / "blue", data.train / "red/0.png"]
     done = torchrun("score", model_folder, *images, "--prior", "estimate", "--out", tmp_path / "scores.csv")

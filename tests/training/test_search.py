@@ -138,11 +138,27 @@ def test_small_images_get_few_pixels_and_more_steps():
     assert effort.steps_for(config, 112, 10**6, cpu) == effort.steps_for(config, 112, 12_000, cpu)
 
 
+@pytest.mark.parametrize(("fine", "size"), [(True, 192), (False, 128)])
+def test_large_images_get_more_pixels_only_for_small_details(settings, tmp_path, fine, size):
+    """At 128 px, these stripes blur to grey."""
+    rng, stripes = np.random.default_rng(0), np.tile([-12, -12, 12, 12], (448, 112))
+    for name, pattern in {"across": stripes, "down": stripes.T}.items():
+        (tmp_path / "data" / name).mkdir(parents=True)
+        for number in range(40):
+            shade = 0 if fine else 30 * (name == "down")
+            pixels = rng.integers(100, 110) + shade + pattern + rng.normal(0, 30, stripes.shape)
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(tmp_path / "data" / name / f"{number}.bmp")
+    given = {key: value for key, value in settings.items() if key != "image_size"}
+    given |= {"tuned_blocks": 1, "tuning_steps": 1, "flip": False, "turn": False}
+    model = ltood.train(tmp_path / "data", tmp_path / "m", settings=given, group_by=r"\d+")
+    assert model.predictors[0].config.image_size == size
+
+
 def test_frames_that_only_their_pixels_link_stay_on_one_side_of_a_tuning():
     rng = np.random.default_rng(0)
     scenes = np.kron(rng.integers(40, 200, (20, 4, 4, 3)), np.ones((1, 6, 6, 1))).repeat(4, 0)
     store = ImageStore((scenes + rng.normal(0, 9, scenes.shape)).astype(np.uint8), np.arange(80))
-    groups = [f"series-{row // 2}" if row < 72 else f"given-{row}" for row in range(80)]
+    groups = [f"series-{row // 2}" if row < 72 else f"series-{row}b" for row in range(80)]
     examples = [Example("ab"[row // 40], f"{row}.png", group) for row, group in enumerate(groups)]
     images = EncodedSet(store, examples, [str(row) for row in range(80)])
     joined = joined_by_pixels(images)
