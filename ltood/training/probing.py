@@ -48,11 +48,11 @@ class Probe:
     def gain(self, marks: Marks, baseline: Marks) -> float:
         return float(self.weights @ (marks.merit - baseline.merit))
 
-    def clearly_worse(self, marks: Marks, baseline: Marks, factor: float = 1.0) -> bool:
-        """By more than noise, and with `factor` times the baseline's shortfall."""
+    def clearly_worse(self, marks: Marks, baseline: Marks, factor: float = 1.0, errors: float = 2) -> bool:
+        """By more than so many standard `errors`, and with `factor` times the baseline's shortfall."""
         gain = self.gain(marks, baseline)
         noise = standard_error(marks.merit - baseline.merit - gain, self.weights, self.groups)
-        return -gain > max(2 * noise, (factor - 1) * self.weights @ (1 - baseline.merit))
+        return -gain > max(errors * noise, (factor - 1) * self.weights @ (1 - baseline.merit))
 
     def keeps_labels(self, changed: Marks, plain: Marks) -> bool:
         before, after = self._by_class(plain.merit), self._by_class(changed.merit)

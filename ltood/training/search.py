@@ -34,7 +34,7 @@ TUNING |= {"sampler": "fourth-root", "loss": "logit-adjusted", "tau": 1, "defer"
 TUNING |= {"optimizer": "adamw", "lr": 2e-3, "schedule": "cosine", "warmup": 0.1, "clip_norm": 1, "average": 0}
 TUNING |= {"epochs": None, "second_views": "tail", "weight_decay": 0.05}
 TRIAL_SHARE = 0.2
-HOPELESS = 1.35  # after the trial, this many times the frozen backbone's errors
+HOPELESS = 1.25  # after the trial, this many times the frozen backbone's errors
 FEWEST_GROUPS = 12  # held out; fewer could neither judge a tuning nor calibrate it
 PROBED = (800, 600)  # about so many images make a quick judgement: to fit on, and to judge
 CHANGES = {"flip": lambda pixels: pixels.flip(3), "turn": lambda pixels: pixels.rot90(1, (2, 3))}
@@ -159,7 +159,7 @@ class _Search:
             known = trunk.embed(select(pixels.inputs, fitted), "Judging the trial")
             asked = trunk.embed(plain, "Judging the trial")
             (trial,) = probe.marks(known, asked)
-            if optional and probe.clearly_worse(trial, baseline, HOPELESS):
+            if optional and probe.clearly_worse(trial, baseline, HOPELESS, errors=1):
                 self._say(config, probe, baseline, trial, f"a trial of {self.steps[0]} steps", kept=False)
                 return None
             for key in (key for key in CHANGES if key in config.search):
