@@ -148,7 +148,7 @@ def model_report(model: "Model", held: Evaluation) -> list[Block]:
             Text(
                 f"When known classes are left out of the index, the gate catches {held.estimated_catch:.0%} of their "
                 f"images at --keep {held.keep:g}. The network learnt these, so new classes may be caught less "
-                "often; with a tuned backbone, even half as often."
+                "often; with a tuned backbone, far less."
             )
         )
     for number, member in enumerate(model.members, 1):
